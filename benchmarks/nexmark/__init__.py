@@ -1,5 +1,6 @@
 """Nexmark's tables, events and queries: an auction site, after the Flink suite's description of it."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -25,10 +26,31 @@ CREATE TABLE side_input (key BIGINT PRIMARY KEY, value TEXT)
 """
 SIDE_INPUT = pa.table({"key": range(10_000), "value": list(map(str, range(10_000)))})
 
+WINDOW_CALL = re.compile(r"(hop|tumble|session)\((\w+)")
+WINDOW_MACROS = """
+CREATE MACRO hop(t, ts, slide, size) AS TABLE
+  SELECT *, window_start + size AS window_end FROM (
+    SELECT *, unnest(generate_series(time_bucket(slide, ts) - size + slide, ts, slide)) AS window_start
+    FROM query_table(t));
+CREATE MACRO tumble(t, ts, size) AS TABLE
+  SELECT *, time_bucket(size, ts) AS window_start, window_start + size AS window_end FROM query_table(t);
+CREATE MACRO session(t, ts, gap, who) AS TABLE
+  SELECT *, max(ts) OVER (PARTITION BY who, window_start) + gap AS window_end FROM (
+    SELECT *, max(opening) OVER (PARTITION BY who ORDER BY ts) AS window_start FROM (
+      SELECT *, if(ts < lag(ts) OVER (PARTITION BY who ORDER BY ts) + gap, NULL, ts) AS opening
+      FROM query_table(t)))
+"""
+"""Rowtide's windows for plain DuckDB, whose answers the queries are held to."""
+
 _FIRST_ID = 1000
 _START = 1_767_225_600_000_000
 _ROUND = 50
 """A person, three auctions, and then bids."""
+
+
+def with_macros(sql: str) -> str:
+    """The query as DuckDB takes it once it has `WINDOW_MACROS`."""
+    return WINDOW_CALL.sub(r"\1('\2'", sql)
 
 
 def events(first: int, count: int, per_second: int) -> dict[str, pa.RecordBatch]:

@@ -1,7 +1,5 @@
 """Nexmark's queries as views, beside plain DuckDB over the same events."""
 
-import re
-
 import duckdb
 import pyarrow as pa
 import pytest
@@ -14,24 +12,13 @@ from tests.engine.helpers import tuples, work
 from tests.views.driver import rounded
 
 ROUNDS, EVENTS, PER_SECOND = 2, 4000, 200
-WINDOWS = """
-CREATE MACRO hop(t, ts, slide, size) AS TABLE
-  SELECT *, window_start + size AS window_end FROM (
-    SELECT *, unnest(generate_series(time_bucket(slide, ts) - size + slide, ts, slide)) AS window_start FROM query_table(t));
-CREATE MACRO tumble(t, ts, size) AS TABLE
-  SELECT *, time_bucket(size, ts) AS window_start, window_start + size AS window_end FROM query_table(t);
-CREATE MACRO session(t, ts, gap, who) AS TABLE
-  SELECT *, max(ts) OVER (PARTITION BY who, window_start) + gap AS window_end FROM (
-    SELECT *, max(opening) OVER (PARTITION BY who ORDER BY ts) AS window_start FROM (
-      SELECT *, if(ts < lag(ts) OVER (PARTITION BY who ORDER BY ts) + gap, NULL, ts) AS opening FROM query_table(t)))
-"""
 
 
 @pytest.mark.timeout(400)
 async def test_each_query_gives_what_duckdb_does(tmp_path):
     rounds = [nexmark.events(number * EVENTS, EVENTS, PER_SECOND) for number in range(ROUNDS)]
     oracle = duckdb.connect()
-    oracle.execute(WINDOWS)
+    oracle.execute(nexmark.WINDOW_MACROS)
     oracle.register("side_input", nexmark.SIDE_INPUT)
     for table in rounds[0]:
         oracle.register(table, pa.Table.from_batches(events[table] for events in rounds))
@@ -52,6 +39,6 @@ async def test_each_query_gives_what_duckdb_does(tmp_path):
 
         assert len(nexmark.QUERIES) == 21
         for name, sql in nexmark.QUERIES.items():
-            expected = oracle.sql(re.sub(r"(hop|tumble|session)\((\w+)", r"\1('\2'", sql)).fetchall()
+            expected = oracle.sql(nexmark.with_macros(sql)).fetchall()
             assert expected, name
             assert rounded(tuples(await db.latest(f"FROM {name}"))) == rounded(expected), name

@@ -1,0 +1,1 @@
+"""Rowtide beside its peers: one Kafka, the same Avro input, the same guarantee, and every output checked."""

@@ -1,0 +1,72 @@
+"""Follows a run by its commits, and works out rates between two of them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, NoReturn
+
+import psutil
+
+from benchmarks.race.processes import Processes, cpu_seconds_of
+
+POLL_SECONDS = 0.04
+
+
+class Sample(NamedTuple):
+    seconds: float
+    """Since the launch."""
+    tuples: int
+    cpu_seconds: float
+    broker_cpu_seconds: float
+
+
+class Meter:
+    def __init__(
+        self, processes: Processes, broker: psutil.Process | None, progress: Callable[[], Awaitable[int]]
+    ) -> None:
+        self.commits: list[Sample] = []
+        self._processes = processes
+        self._broker = broker
+        self._progress = progress
+        self._broker_before = cpu_seconds_of(broker) if broker else 0.0
+
+    @property
+    def tuples(self) -> int:
+        return self.commits[-1].tuples if self.commits else 0
+
+    def sample(self, tuples: int) -> Sample:
+        return Sample(
+            time.monotonic() - self._processes.launched_at,
+            tuples,
+            self._processes.cpu_seconds(),
+            cpu_seconds_of(self._broker) - self._broker_before if self._broker else 0.0,
+        )
+
+    async def follow(self) -> NoReturn:
+        """Raises Crashed if a process fails."""
+        while True:
+            if (tuples := await self._progress()) > self.tuples:
+                self.commits.append(self.sample(tuples))
+            self._processes.survey()
+            self._processes.have_ended()
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def reach(self, tuples: int) -> None:
+        while self.tuples < tuples:  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
+
+
+def steady_span(commits: Sequence[Sample], total: int, warm_up: float) -> Sample | None:
+    """From the first commit after the warm-up to the last before the end, which waits for a timer."""
+    steady = [each for each in commits if warm_up * total <= each.tuples < total]
+    return _between(steady[0], steady[-1]) if len(steady) > 1 else None
+
+
+def whole_span(commits: Sequence[Sample], end: Sample) -> Sample:
+    """From the first commit until all the work is done, or from the launch if that commit was of it all."""
+    first = commits[0] if commits and commits[0].tuples < end.tuples else Sample(0, 0, 0, 0)
+    return _between(first, end)
+
+
+def _between(first: Sample, last: Sample) -> Sample:
+    return Sample(*(after - before for before, after in zip(first, last, strict=True)))
