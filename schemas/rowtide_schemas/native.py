@@ -37,10 +37,10 @@ def _block_of(items: Avro) -> str:
     return avsc.dump({"type": "record", "name": "rowtide.Block", "fields": [field]})
 
 
-def _read_block(items: bytes | memoryview, count: int, block_schema: str) -> pa.Array:
+def _read_block(items: Sequence[memoryview], count: int, block_schema: str) -> pa.Array:
     """Items laid end to end are an Avro array but for its count, and so need no Python object each."""
     schemaless_writer(head := BytesIO(), "long", count)
-    [block] = pyruhvro.deserialize_array([b"".join([head.getvalue(), items, b"\0"])], block_schema).columns
+    [block] = pyruhvro.deserialize_array([b"".join([head.getvalue(), *items, b"\0"])], block_schema).columns
     if len(block.values) != count:
         raise ValueError("there are more items than were counted")
     return block.values
@@ -49,9 +49,9 @@ def _read_block(items: bytes | memoryview, count: int, block_schema: str) -> pa.
 _BYTE_STRINGS = _block_of("string")
 
 
-def split_sized(data: bytes | memoryview, count: int) -> pa.Array:
+def split_sized(parts: Sequence[memoryview], count: int) -> pa.Array:
     """Cut apart byte strings that each follow their length as a zigzag varint. Raises ValueError."""
-    return _read_block(data, count, _BYTE_STRINGS).view(pa.binary())
+    return _read_block(parts, count, _BYTE_STRINGS).view(pa.binary())
 
 
 class NativeCodec:
@@ -80,7 +80,7 @@ class NativeCodec:
         """The columns of framed records in the wire form, or None if any is malformed."""
         marked = pc.binary_replace_slice(framed, _PAST_ANY_END, _PAST_ANY_END, _END_MARK)
         try:
-            records = _read_block(arrays.spans(marked)[1].data, len(marked), self._read_schema)
+            records = _read_block([arrays.spans(marked)[1].data], len(marked), self._read_schema)
         except ValueError:
             return None
         magic, _, *columns, end_marks = records.flatten()

@@ -2,6 +2,7 @@
 
 import random
 import struct
+from unittest.mock import patch
 
 import confluent_kafka
 import pytest
@@ -15,7 +16,6 @@ from rowtide.errors import LogError
 from rowtide.log import Records, Topic, open_log
 from rowtide.log.kafka.batches import Fetched, decode
 from rowtide.log.kafka.encoding import RecordBatch
-from rowtide.log.kafka.fields import Fields
 from tests.log.contract import abort, binary, commit, create, end_of, keyed, numbered, read_batches, records
 from tests.support import compact, eventually
 
@@ -170,10 +170,17 @@ def test_the_encoder_writes_the_bytes_that_the_stock_builder_writes(writes):
 
 
 @settings(deadline=None, derandomize=True)
-@given(st.lists(st.tuples(FIELDS, FIELDS, FIELDS), min_size=1, max_size=80))
-def test_fields_come_out_of_what_the_stock_builder_writes(rows):
-    fields = Fields(build_with_stock_builder(rows, time=1), 0, len(rows))
-    columns = fields.keys(), fields.values(), fields.header("note"), fields.header("é"), fields.header("none")
+@given(st.lists(st.lists(st.tuples(FIELDS, FIELDS, FIELDS), min_size=1, max_size=40), min_size=1, max_size=3))
+def test_fields_come_out_of_what_the_stock_builder_writes(runs):
+    data, rows = b"", []
+    for run in runs:
+        data += struct.pack(">q", len(rows)) + build_with_stock_builder(run, time=7)[8:]
+        rows += run
+    with patch("rowtide.log.kafka.batches._MANY_RECORDS", 1):
+        batch, _ = decode(NOWHERE, Fetched(data, (), len(rows)), 0, len(rows))
+    assert batch.offsets().tolist() == list(range(len(rows)))
+    assert batch.append_times.tolist() == [7] * len(rows)
+    columns = batch.keys(), batch.values, batch.header("note"), batch.header("é"), batch.header("none")
     for column in columns:
         column.validate(full=True)
     assert list(zip(*(each.to_pylist() for each in columns), strict=True)) == [

@@ -44,7 +44,7 @@ class KafkaSettings(BaseSettings):
     username: str | None = Field(None, description="The SASL user.")
     password: SecretStr | None = Field(None, description="The SASL password.")
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = Field(
-        "snappy", description="Write with `none`, `gzip`, `snappy`, `lz4` or `zstd`. Readers take them all."
+        "lz4", description="Write with `none`, `gzip`, `snappy`, `lz4` or `zstd`. Readers take them all."
     )
     replication_factor: int | None = Field(
         None, ge=1, le=2**15 - 1, description="Copies of each new topic: 3, or as many as there are brokers."
