@@ -39,7 +39,7 @@ async def _publish(address: str, topic: str, rows: list[dict[str, object]]) -> f
     async with AIOKafkaProducer(
         bootstrap_servers=address,
         enable_idempotence=True,
-        compression_type="snappy",
+        compression_type="lz4",
         linger_ms=20,
         max_batch_size=512 * 1024,
     ) as producer:
