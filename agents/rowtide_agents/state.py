@@ -15,7 +15,7 @@ from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.log import Partition, read_span
 from rowtide.state import Entries, Store, manifest
-from rowtide.state.sorting import NOTHING, merged, netted
+from rowtide.state.sorting import NOTHING, merged, netted, size_of
 
 _TRUSTED_SECONDS = 12 * 3600
 """Logs keep tombstones for a day, so an older copy may have missed some."""
@@ -75,7 +75,7 @@ class TaskState:
         with self._used():
             self._store.add(entries)
         # Merging only with the like in size keeps many small puts from each copying a large one.
-        while self._changes and len(self._changes[-1].keys) <= 2 * len(entries.keys):
+        while self._changes and size_of(self._changes[-1]) <= 2 * size_of(entries):
             entries = merged(self._changes.pop(), entries)
         self._changes.append(entries)
 

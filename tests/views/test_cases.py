@@ -18,6 +18,16 @@ SEEDS = range(int(os.environ.get("ROWTIDE_TEST_SEEDS", "1")))
 GRACE = timedelta(seconds=6)
 SITES = ["RAL", "PIC", "", "a\0b", None]
 FLOATS = [0.0, 0.5, -1.25, 3.0, 1e6, None]
+AS_IF_LARGE = {
+    "rowtide.state.sorting._WORTH_RANKING": 1,
+    "rowtide.views.groups._WORTH_CODING": 1,
+    "rowtide.views.ordering._WORTH_A_MATRIX": 1,
+    "rowtide.views.operators.shelf._BUNDLE_BYTES": 100,
+    "rowtide.views.operators.pile._BLOCK_BYTES": 40,
+    "rowtide.views.operators.pile._BLOCKS_AT_ONCE": 1,
+    "rowtide.views.operators.pile._MOST_BLOCKS": 3,
+}
+"""With these, a few tuples are treated as a large batch is. Each case does that for part of its run."""
 
 
 def load(name):
@@ -85,7 +95,7 @@ def publish_one(tables, table, chance, number):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("case", "closing"), [*variants()])
-def test_a_view_equals_its_query(tables, case, closing, seed):
+def test_a_view_equals_its_query(tables, case, closing, seed, monkeypatch):
     chance = random.Random(f"{seed} {case['sql']}")
     tasks = 3 - seed % 3
     with Cluster(tables, case["sql"], tasks=tasks, closing=closing) as view:
@@ -95,6 +105,9 @@ def test_a_view_equals_its_query(tables, case, closing, seed):
         view.check()
         names = sorted({source.table.removeprefix("main.") for source in view.plan.sources})
         for number in range(1, 121):
+            if number == 60:
+                for name, value in AS_IF_LARGE.items():
+                    monkeypatch.setattr(name, value)
             publish_one(tables, chance.choice(names), chance, number)
             if chance.random() < 0.15:
                 view.step(chance.randrange(tasks), lambda waiting: chance.randint(0, waiting))

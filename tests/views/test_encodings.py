@@ -2,10 +2,12 @@
 
 import itertools
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
-from rowtide.views.ordering import encode
+from rowtide.views.groups import Groups
+from rowtide.views.ordering import encode, keys_of
 from rowtide.views.packing import pack, unpack
 from rowtide.views.types import arrow_types
 
@@ -33,7 +35,7 @@ VALUES = {
 
 
 @pytest.mark.parametrize("sql_type", VALUES)
-def test_keys_rank_as_duckdb_does_and_rows_survive(defined, sql_type):
+def test_keys_rank_and_group_as_duckdb_does_and_rows_survive(defined, sql_type):
     orders = list(itertools.product((False, True), repeat=2))
     ranks = [
         f"dense_rank() OVER (ORDER BY v{' DESC' * down}{' NULLS FIRST' * first})" for down, first in orders
@@ -51,6 +53,12 @@ def test_keys_rank_as_duckdb_does_and_rows_survive(defined, sql_type):
         assert [sorted(set(keys)).index(key) + 1 for key in keys] == expected.to_pylist()
         assert not any(one.startswith(other) for one, other in itertools.permutations(set(keys), 2))
         assert all(key[0] != 0xFF for key in keys)
+
+    rows = pa.record_batch({"v": values.take(np.arange(3000) % len(values)), "w": np.arange(3000) // 7 * 3})
+    for names in (["v"], ["v", "w"], ["w", "v", "w"]):
+        groups = Groups.by(rows, names)
+        assert groups.keys.take(groups.numbers) == keys_of(rows, names)
+        assert len(groups.keys.unique()) == len(groups.keys)
 
     columns = [values, pa.nulls(len(values)), pa.array(map(str, range(len(values)))), values]
     back = unpack(pack(columns, len(values))[1:], [column.type for column in columns])

@@ -1,6 +1,7 @@
 """Sorting, searching and merging entries in memory."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +9,16 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import Integers
 from rowtide.state.interface import Entries
-from rowtide_schemas.arrays import Mask, as_type, flags, from_numbers, numbers, present, spans, take, words
+from rowtide.state.ranks import ranks_of, sortable_bits, stable_order
+from rowtide_schemas.arrays import Mask, as_type, flags, from_list, from_numbers, numbers, present, take
 
 NOTHING = Entries(pa.nulls(0, pa.binary()), pa.nulls(0, pa.binary()))
 
 _WORTH_RANKING = 1000
-_LEADING_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
+_DIGITS_SORTED = 3
+_FEW_STRETCHES = 6
+_RANKED_FOR_EACH_SOUGHT = 8
+"""Among more keys than this, it costs less to search the bytes."""
 
 
 def as_keys(keys: pa.Array) -> pa.Array:
@@ -28,30 +33,22 @@ def sort_order(keys: pa.Array) -> Integers | None:
         return None
     if len(keys) < _WORTH_RANKING:
         return _compared(keys)
-    # Numbers sort several times faster than bytes do, so only keys that start alike are compared.
-    ranks = _ranks(keys)
-    order = np.argsort(ranks)
-    ranks = ranks[order]
-    same = ranks[1:] == ranks[:-1]
-    if same.any():
+    digits, are_exact = ranks_of(keys, digit_bits=sortable_bits(len(keys)), most_digits=_DIGITS_SORTED)
+    order = stable_order(digits)
+    if not are_exact:
+        same = np.logical_and.reduce([np.diff(digit[order]) == 0 for digit in digits])
         tied = np.append(same, False) | np.append(False, same)
-        rows = np.sort(order[tied])
-        order[tied] = rows[_compared(take(keys, rows))]
+        order[tied] = order[tied][_compared(take(keys, order[tied]))]
     return order
+
+
+def order_of(keys: pa.Array) -> Integers:
+    order = sort_order(keys)
+    return np.arange(len(keys)) if order is None else order
 
 
 def _compared(keys: pa.Array) -> Integers:
     return numbers(pc.array_sort_indices(keys)).view(np.int64)
-
-
-def _ranks(keys: pa.Array) -> Integers:
-    """The first eight bytes of each key after those that all share, as a number."""
-    least, greatest = pc.min_max(keys).as_py().values()
-    shared = next((at for at, byte in enumerate(least) if byte != greatest[at]), len(least))
-    offsets, data = spans(keys)
-    starts = offsets[:-1] + shared
-    ranks: Integers = words(data, ">u8")[starts] & _LEADING_BYTES[np.minimum(offsets[1:] - starts, 8)]
-    return ranks
 
 
 def netted(keys: pa.Array, values: pa.Array) -> Entries:
@@ -68,6 +65,23 @@ def netted(keys: pa.Array, values: pa.Array) -> Entries:
 
 def places(keys: pa.Array, sought: pa.Array, side: str = "left") -> Integers:
     """Where each sought key would go among sorted keys."""
+    if len(sought) < _WORTH_RANKING or side != "left":
+        return _searched(keys, sought, side)
+    start, stop = _searched(keys, from_list([*pc.min_max(sought).as_py().values()], pa.binary())).tolist()
+    if not 0 < stop - start <= _RANKED_FOR_EACH_SOUGHT * len(sought):
+        return _searched(keys[start:stop], sought) + int(start)
+    near = keys[start:stop]
+    [ranks], are_exact = ranks_of(pa.concat_arrays([near, sought]), digit_bits=64, most_digits=1)
+    at: Integers = np.searchsorted(ranks[: len(near)], ranks[len(near) :])
+    if not are_exact:
+        tied = np.flatnonzero((ranks[at] == ranks[len(near) :]) & (at < len(near)))
+        short = tied[flags(pc.less(take(near, at[tied]), take(sought, tied)))]
+        at[short] = _searched(near, take(sought, short))
+    at += start
+    return at
+
+
+def _searched(keys: pa.Array, sought: pa.Array, side: str = "left") -> Integers:
     return numbers(pc.search_sorted(keys, sought, side=side)).view(np.int64)
 
 
@@ -93,7 +107,10 @@ def merged(older: Entries, newer: Entries) -> Entries:
     order[slots] = np.arange(old, old + new)
     wanted[slots] = True
     wanted[slots[replaces] + 1] = False
-    return taken(joined([older, newer]), order[wanted])
+    order = order[wanted]
+    if stretches := _stretches(order, (older, newer)):
+        return joined(stretches)
+    return taken(joined([older, newer]), order)
 
 
 def joined(parts: Sequence[Entries]) -> Entries:
@@ -103,8 +120,26 @@ def joined(parts: Sequence[Entries]) -> Entries:
 
 
 def taken(entries: Entries, rows: Integers) -> Entries:
+    if stretches := _stretches(rows, (entries,)):
+        return joined(stretches)
     indexes = from_numbers(rows, pa.int64())
     return Entries(entries.keys.take(indexes), entries.values.take(indexes))
+
+
+def _stretches(rows: Integers, parts: Sequence[Entries]) -> list[Entries]:
+    """These rows of the parts as slices, which spares copying, if they make only a few."""
+    border = len(parts[0].keys)
+    if not len(rows):
+        return [NOTHING]
+    breaks = (np.diff(rows) != 1) | (rows[1:] == border)
+    if np.count_nonzero(breaks) >= _FEW_STRETCHES:
+        return []
+    starts = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]
+    stretches = []
+    for start, stop in pairwise(starts):
+        part, first = (parts[0], rows[start]) if rows[start] < border else (parts[1], rows[start] - border)
+        stretches.append(sliced(part, first, first + stop - start))
+    return stretches
 
 
 def kept(entries: Entries, wanted: Mask) -> Entries:

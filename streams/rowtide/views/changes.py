@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtide.arrays import Integers, keep
-from rowtide.views.ordering import keys_of
+from rowtide.views.groups import Groups
 from rowtide.views.packing import pack
 from rowtide_schemas import arrays
 from rowtide_schemas.arrays import Mask, Numbers
@@ -27,6 +27,10 @@ def signed(rows: pa.RecordBatch, sign: int | Numbers) -> pa.RecordBatch:
 
 def signs(changes: pa.RecordBatch) -> Numbers:
     return arrays.numbers(changes[SIGN])
+
+
+def only_adds(changes: pa.RecordBatch) -> bool:
+    return bool((signs(changes) > 0).all())
 
 
 def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, count: int) -> pa.RecordBatch:
@@ -62,36 +66,6 @@ def retractions_first(changes: pa.RecordBatch) -> pa.RecordBatch:
     return changes.take(np.argsort(signs(changes), kind="stable"))
 
 
-class Groups(NamedTuple):
-    keys: pa.Array
-    """Each once."""
-    numbers: Integers
-    """Each row's."""
-
-    @classmethod
-    def of(cls, keys: pa.Array) -> Self:
-        encoded = keys.dictionary_encode()
-        return cls(encoded.dictionary, arrays.numbers(encoded.indices).astype(np.int64))
-
-    def firsts(self) -> Integers:
-        rows = np.full(len(self.keys), len(self.numbers))
-        np.minimum.at(rows, self.numbers, np.arange(len(self.numbers)))
-        return rows
-
-    def lasts(self) -> Integers:
-        rows = np.full(len(self.keys), -1)
-        np.maximum.at(rows, self.numbers, np.arange(len(self.numbers)))
-        return rows
-
-    def total(self, values: Numbers) -> Integers:
-        totals = np.zeros(len(self.keys), np.int64)
-        np.add.at(totals, self.numbers, values.astype(np.int64, copy=False))
-        return totals
-
-    def of_rows(self, wanted: Mask | Integers) -> Self:
-        return self._replace(numbers=self.numbers[wanted])
-
-
 class Net(NamedTuple):
     """What some changes come to."""
 
@@ -102,7 +76,7 @@ class Net(NamedTuple):
 
     @classmethod
     def of(cls, changes: pa.RecordBatch, key: Sequence[str]) -> Self:
-        groups, sign = Groups.of(keys_of(changes, key)), signs(changes)
+        groups, sign = Groups.by(changes, key), signs(changes)
         first, last = groups.firsts(), groups.lasts()
         was, is_now = sign[first] < 0, sign[last] > 0
         changed = np.ones(len(first), bool)
@@ -113,7 +87,7 @@ class Net(NamedTuple):
 
 def net(changes: pa.RecordBatch, key: Sequence[str]) -> pa.RecordBatch:
     """At most one retraction and one addition for each key, with all the retractions first."""
-    if (signs(changes) > 0).all():
+    if only_adds(changes):
         return changes
     retracted, added, _ = Net.of(changes, key)
     return changes.take(np.concatenate([retracted, added]))

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rowtide.sql.duck import Duck
 from rowtide.state import State
-from rowtide.views.changes import Net
+from rowtide.views.changes import Net, only_adds
 from rowtide.views.operators import aggregate, asof, exchange, join, partitioned, stateless
 from rowtide.views.operators.base import DAWN, Failure, Flow, Message, Operator, Site, Turn
 from rowtide.views.operators.clock import Clock, Place
@@ -108,7 +108,7 @@ class Dataflow:
 
     def _results(self, changes: pa.RecordBatch) -> tuple[pa.RecordBatch, Mask]:
         plan, removed = self._plan, 0
-        if plan.retracts and len(changes):
+        if not only_adds(changes):
             netted = Net.of(changes, plan.identity)
             changes, removed = changes.take(np.append(netted.removed, netted.added)), len(netted.removed)
         columns = {name: changes[column] for name, column in plan.outputs.items()}

@@ -5,17 +5,23 @@ by 0xFF is the end of the range of all that start with it.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowtide.arrays import Integers
+from rowtide.state.sorting import order_of
 from rowtide.views.plan import Order
 from rowtide_schemas import arrays
 from rowtide_schemas.arrays import Numbers
 
 _NULL_FIRST, _VALUE, _NULL_LAST = 1, 2, 3
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_WORTH_A_MATRIX = 2000
+
+_scalar = lru_cache(maxsize=1024)(arrays.scalar)
 
 
 def keys_of(rows: pa.RecordBatch, columns: Iterable[str | Order]) -> pa.Array:
@@ -31,8 +37,18 @@ def keys_of(rows: pa.RecordBatch, columns: Iterable[str | Order]) -> pa.Array:
 def joined(*parts: pa.Array | bytes) -> pa.Array:
     if len(parts) == 1:
         return parts[0]
-    pieces = [arrays.scalar(part) if isinstance(part, bytes) else part for part in (*parts, b"")]
-    return pc.binary_join_element_wise(*pieces)
+    columns = [part for part in parts if not isinstance(part, bytes)]
+    if (count := len(columns[0])) >= _WORTH_A_MATRIX and all(map(_is_even, columns)):
+        return from_matrix(
+            count, [p if isinstance(p, bytes) else arrays.spans(p)[1].reshape(count, -1) for p in parts]
+        )
+    return pc.binary_join_element_wise(*(_scalar(p) if isinstance(p, bytes) else p for p in (*parts, b"")))
+
+
+def _is_even(values: pa.Array) -> bool:
+    """Whether they are all of one length."""
+    lengths = np.diff(arrays.spans(values)[0])
+    return not values.null_count and bool(lengths.min() == lengths.max())
 
 
 def after(prefixes: pa.Array) -> pa.Array:
@@ -62,8 +78,7 @@ def _ascending(values: pa.Array) -> pa.Array:
     if pa.types.is_nested(kind):
         counts, items = arrays.items(values)
         return joined(marker, concatenated(counts, encode(items)), b"\0")
-    digits = _big_endian(values)
-    return from_matrix([np.full((len(values), 1), _VALUE, np.uint8), digits])
+    return from_matrix(len(values), [marker, _big_endian(values)])
 
 
 def _big_endian(values: pa.Array) -> Numbers:
@@ -82,10 +97,30 @@ def _big_endian(values: pa.Array) -> Numbers:
         parts = digits.reshape(-1).view(_INTERVAL)
         days = parts["months"].astype(np.int64) * 30 + parts["days"]
         digits = (days * 86_400_000_000 + parts["nanoseconds"] // 1000).view(np.uint8).reshape(count, 8)
-    digits = digits[:, ::-1].copy()
+    width = digits.shape[1]
+    digits = digits.view(f"u{width}").byteswap().view(np.uint8) if width <= 8 else digits[:, ::-1].copy()
     if not pa.types.is_unsigned_integer(kind):
         digits[:, 0] ^= 0x80
     return digits
+
+
+def is_whole(kind: pa.DataType) -> bool:
+    """Whether its values are held as signed integers, in their order."""
+    return bool(
+        pa.types.is_signed_integer(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
+    )
+
+
+def ordinals(values: pa.Array, *, descending: bool = False) -> Integers:
+    """Numbers that compare as the values do. None is NULL."""
+    if is_whole(values.type):
+        numbers = arrays.numbers(values).astype(np.int64, copy=False)
+    else:
+        encoded = encode(values).dictionary_encode()
+        ranks = np.empty(len(encoded.dictionary), np.int64)
+        ranks[order_of(encoded.dictionary)] = np.arange(len(ranks))
+        numbers = ranks[arrays.numbers(encoded.indices)]
+    return ~numbers if descending else numbers
 
 
 def slots(values: pa.Array) -> Numbers:
@@ -95,18 +130,25 @@ def slots(values: pa.Array) -> Numbers:
     return data.reshape(len(values), width)
 
 
-def from_matrix(blocks: Sequence[Numbers]) -> pa.Array:
-    """A binary value for each row of these blocks of bytes, side by side."""
-    matrix = np.concatenate(blocks, axis=1)
-    return arrays.from_spans(np.full(len(matrix), matrix.shape[1]), matrix.reshape(-1), pa.binary())
+def from_matrix(count: int, blocks: Sequence[Numbers | bytes]) -> pa.Array:
+    """A binary value for each row of these blocks of bytes, side by side. Plain bytes go in every row."""
+    every = [np.frombuffer(b, np.uint8).reshape(1, len(b)) if isinstance(b, bytes) else b for b in blocks]
+    width = sum(block.shape[1] for block in every)
+    matrix, start = np.empty((count, width), np.uint8), 0
+    for block in every:
+        if block.size:
+            stop = start + block.shape[1]
+            as_items(matrix[:, start:stop])[:], start = as_items(block), stop
+    fixed = pa.Array.from_buffers(pa.binary(width), count, [None, pa.py_buffer(matrix.reshape(-1))])
+    return fixed.cast(pa.binary())
+
+
+def as_items(block: Numbers) -> Numbers:
+    """Each row of bytes as one item, which numpy copies several times faster."""
+    return block.view(f"V{block.shape[1]}")
 
 
 def concatenated(counts: Numbers, items: pa.Array) -> pa.Array:
     """Each run of so many binary items as one value."""
     offsets, data = arrays.spans(items)
     return arrays.from_spans(np.diff(offsets[np.append(0, np.cumsum(counts))]), data, pa.binary())
-
-
-def positions(keys: pa.Array, wanted: pa.Array) -> Numbers:
-    """Where each wanted key is among sorted keys, or would be."""
-    return arrays.numbers(pc.search_sorted(keys, wanted)).astype(np.int64)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from rowtide.views.ordering import concatenated, from_matrix, joined, slots
+from rowtide.views.ordering import as_items, concatenated, from_matrix, joined, slots
 from rowtide_schemas import arrays
 from rowtide_schemas.arrays import Mask, Numbers
 
@@ -17,7 +17,7 @@ _LENGTH = np.dtype("<i4")
 
 
 def pack(columns: Sequence[pa.Array], count: int) -> pa.Array:
-    blocks, tails = [np.zeros((count, 0), np.uint8)], []
+    blocks, tails = list[Numbers | bytes](), []
     for column in columns:
         if pa.types.is_null(column.type):
             continue
@@ -30,7 +30,7 @@ def pack(columns: Sequence[pa.Array], count: int) -> pa.Array:
         else:
             block = slots(column) * present if column.null_count else slots(column)
         blocks += [present, block]
-    return joined(from_matrix(blocks), *tails)
+    return joined(from_matrix(count, blocks), *tails)
 
 
 def unpack(values: pa.Array, types: Sequence[pa.DataType]) -> list[pa.Array]:
@@ -44,7 +44,11 @@ def unpack(values: pa.Array, types: Sequence[pa.DataType]) -> list[pa.Array]:
         [cut] = _pieces(data, [np.full(count, head_width), np.diff(offsets) - head_width], range(1))
         heads = arrays.spans(cut)[1]
     heads = heads.reshape(count, head_width)
-    blocks = [np.ascontiguousarray(heads[:, s + 1 : s + w]) for s, w in zip(starts, widths, strict=False)]
+    blocks = {
+        number: as_items(heads[:, starts[number] + 1 : starts[number + 1]]).copy().view(np.uint8)
+        for number, width in enumerate(widths)
+        if width
+    }
     lengths = [np.full(count, head_width), *(blocks[n].view(_LENGTH).reshape(count) for n in varying)]
     tails = dict(zip(varying, _pieces(data, lengths, range(1, len(lengths))), strict=True))
     columns = []
@@ -61,6 +65,19 @@ def unpack(values: pa.Array, types: Sequence[pa.DataType]) -> list[pa.Array]:
         else:
             columns.append(arrays.from_slots(blocks[number], kind, valid))
     return columns
+
+
+def bundle(counts: Numbers, packed: pa.Array) -> pa.Array:
+    """Each run of so many packed rows as one value."""
+    sizes = np.diff(arrays.spans(packed)[0]).astype(_LENGTH)
+    directory = arrays.from_spans(counts * _LENGTH.itemsize, sizes.view(np.uint8), pa.binary())
+    return pack([directory, concatenated(counts, packed)], len(counts))
+
+
+def unbundle(bundles: pa.Array) -> tuple[Numbers, pa.Array]:
+    directory, content = map(arrays.spans, unpack(bundles, [pa.binary()] * 2))
+    packed = arrays.from_spans(directory[1].view(_LENGTH), content[1], pa.binary())
+    return np.diff(directory[0]) // _LENGTH.itemsize, packed
 
 
 def _has_length(kind: pa.DataType) -> bool:
@@ -85,10 +102,7 @@ def _tail(column: pa.Array) -> pa.Array:
     if not pa.types.is_nested(column.type):
         return column.view(pa.binary()).fill_null(arrays.scalar(b""))
     counts, items = arrays.items(column)
-    packed = pack([items], len(items))
-    sizes = np.diff(arrays.spans(packed)[0]).astype(_LENGTH)
-    directory = arrays.from_spans(counts * _LENGTH.itemsize, sizes.view(np.uint8), pa.binary())
-    return pack([directory, concatenated(counts, packed)], len(column))
+    return bundle(counts, pack([items], len(items)))
 
 
 def _from_tail(tail: pa.Array, kind: pa.DataType, valid: Mask | None) -> pa.Array:
@@ -97,7 +111,5 @@ def _from_tail(tail: pa.Array, kind: pa.DataType, valid: Mask | None) -> pa.Arra
     if not pa.types.is_nested(kind):
         offsets, data = arrays.spans(tail)
         return arrays.from_spans(np.diff(offsets), data, kind, valid)
-    directory, content = map(arrays.spans, unpack(tail, [pa.binary()] * 2))
-    packed = arrays.from_spans(directory[1].view(_LENGTH), content[1], pa.binary())
-    [items] = unpack(packed, [kind.field(0).type])
-    return arrays.from_items(np.diff(directory[0]) // _LENGTH.itemsize, items, kind, valid)
+    counts, packed = unbundle(tail)
+    return arrays.from_items(counts, unpack(packed, [kind.field(0).type])[0], kind, valid)

@@ -148,6 +148,7 @@ class Side(_Part):
     key: Names
     preserved: bool
     """Whether a row with no match is given anyway."""
+    retracts: bool
     time: str | None = None
     expiry: Expiry | None = None
 

@@ -60,7 +60,7 @@ class Aggregated(Relation):
             summary = plan.Summarize(
                 input=stream.node, columns=given, groups=groups, accumulators=accumulators
             )
-            exchanged = Stream(summary, (), retracts=False).exchanged(groups)
+            exchanged = Stream(summary, (), retracts=False).exchanged(_timeless(groups, columns) or groups)
         else:
             exchanged = narrowed(stream, used, keyed=False).exchanged(groups)
         node = plan.Aggregate(
@@ -73,6 +73,11 @@ class Aggregated(Relation):
         )
         lags = {name: lag for name, lag in stream.lags.items() if name in groups}
         return Stream(node, self.groups, stream.retracts or bool(accumulators), lags, exchanged.placed_by)
+
+
+def _timeless(groups: Names, columns: Columns) -> Names:
+    """Input is seldom partitioned by time, so a window's groups are most likely at home by the rest."""
+    return tuple(name for name in groups if not columns.types[name].startswith(("TIMESTAMP", "DATE")))
 
 
 def _retracting(accumulator: plan.Accumulator, columns: Columns) -> plan.Accumulator:

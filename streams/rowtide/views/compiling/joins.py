@@ -36,6 +36,7 @@ class _Input(NamedTuple):
             on=self.on,
             key=self.stream.key,
             preserved=self.preserved,
+            retracts=self.stream.retracts,
             time=self.time,
             expiry=expiry,
         )

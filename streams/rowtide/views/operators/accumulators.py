@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from rowtide.arrays import keep
 from rowtide.errors import QueryError
 from rowtide.views import plan
-from rowtide.views.changes import Groups, complete, signs
+from rowtide.views.changes import complete, signs
+from rowtide.views.groups import Groups
 from rowtide.views.operators import exact
 from rowtide.views.operators.base import Site, Turn
-from rowtide.views.ordering import encode
-from rowtide_schemas.arrays import flags, from_fields, numbers, take
+from rowtide.views.ordering import encode, ordinals
+from rowtide_schemas.arrays import Numbers, from_fields, from_numbers, numbers, present, take
 
 _SAFE_DIGITS = 20
 """It would take 10**18 such numbers to overflow 38 digits."""
@@ -69,14 +70,20 @@ class Sum(Accumulator):
 
     def gather(self, turn: Turn, changes: pa.RecordBatch, groups: Groups) -> pa.Array:
         changes, groups = self._counted(changes, groups)
-        values, sign = changes[self._arguments[0]].cast(self._total_type), signs(changes)
-        if (sign < 0).any():
-            values = pc.if_else(sign < 0, pc.negate(values), values)
-        return from_fields([_reduced(values, groups, "sum"), pa.array(groups.total(sign))], self.kept, None)
+        values, sign = changes[self._arguments[0]], signs(changes)
+        if pa.types.is_integer(values.type) and _cannot_overflow(numbers(values)):
+            totals = pa.array(groups.total(numbers(values).astype(np.int64, copy=False) * sign))
+            totals = totals.cast(self._total_type)
+        else:
+            values = values.cast(self._total_type)
+            totals = _sums(
+                pc.if_else(sign < 0, pc.negate(values), values) if (sign < 0).any() else values, groups
+            )
+        return from_fields([totals, pa.array(groups.total(sign))], self.kept, None)
 
     def merge(self, kept: pa.Array, groups: Groups) -> pa.Array:
         totals, counts = kept.flatten()
-        merged = [_reduced(totals, groups, "sum"), pa.array(groups.total(numbers(counts)))]
+        merged = [_sums(totals, groups), pa.array(groups.total(numbers(counts)))]
         return from_fields(merged, self.kept, None)
 
     def result(self, kept: pa.Array) -> pa.Array:
@@ -116,23 +123,32 @@ class Best(Accumulator):
 
     def gather(self, turn: Turn, changes: pa.RecordBatch, groups: Groups) -> pa.Array:
         changes, groups = self._counted(changes, groups)
-        ranks = encode(changes[self._arguments[0]], descending=self._descending)
-        return self.merge(from_fields([ranks, changes[self._arguments[-1]]], self.kept, None), groups)
+        ranked, given = changes[self._arguments[0]], changes[self._arguments[-1]]
+        best = groups.least(ordinals(ranked, descending=self._descending))
+        found = best < len(changes)
+        ranks = encode(take(ranked, best, found), descending=self._descending)
+        return from_fields([ranks, take(given, best, found)], self.kept, found)
 
     def merge(self, kept: pa.Array, groups: Groups) -> pa.Array:
-        ranks = kept.flatten()[0]
-        winners = np.flatnonzero(flags(pc.equal(ranks, _reduced(ranks, groups, "min").take(groups.numbers))))
-        firsts = groups.of_rows(winners).firsts()
-        return take(kept.take(winners), firsts, firsts < len(winners))
+        held = np.flatnonzero(present(kept))
+        best = groups.of_rows(held).least(ordinals(kept.flatten()[0].take(held)))
+        return take(kept, np.append(held, 0)[best], best < len(held))
 
     def result(self, kept: pa.Array) -> pa.Array:
         return kept.flatten()[1]
 
 
-def _reduced(values: pa.Array, groups: Groups, function: str) -> pa.Array:
-    """NULL for a group with no values."""
+def _cannot_overflow(values: Numbers) -> bool:
+    return max(int(values.max(initial=0)), -int(values.min(initial=0))) * len(values) < 2**63
+
+
+def _sums(values: pa.Array, groups: Groups) -> pa.Array:
+    """A group with no values may have NULL or zero."""
+    if values.type == pa.float64():
+        addends = np.where(present(values), numbers(values), 0) if values.null_count else numbers(values)
+        return from_numbers(np.bincount(groups.numbers, addends, len(groups.keys)), values.type)
     table = pa.table({"group": groups.numbers, "value": values})
-    reduced = table.group_by("group", use_threads=False).aggregate([("value", function)])
+    sums = table.group_by("group", use_threads=False).aggregate([("value", "sum")])
     places = np.full(len(groups.keys), -1)
-    places[reduced["group"].to_numpy()] = np.arange(len(reduced))
-    return take(reduced[f"value_{function}"].combine_chunks(), places, places >= 0).cast(values.type)
+    places[sums["group"].to_numpy()] = np.arange(len(sums))
+    return take(sums["value_sum"].combine_chunks(), places, places >= 0).cast(values.type)

@@ -5,12 +5,12 @@ import pyarrow as pa
 
 from rowtide.arrays import keep
 from rowtide.views import plan
-from rowtide.views.changes import Groups, batch_of, concat, differ, nulls, signed, signs
+from rowtide.views.changes import batch_of, concat, differ, nulls, signed, signs
+from rowtide.views.groups import Groups
 from rowtide.views.operators.accumulators import Accumulator, Best, Count, Moments, Sum
 from rowtide.views.operators.base import Flow, Operator, Site, Turn, with_sign
 from rowtide.views.operators.remembering import Distinct, Ranked, Recomputed
 from rowtide.views.operators.shelf import Shelf
-from rowtide.views.ordering import keys_of
 from rowtide_schemas.arrays import from_list, numbers
 from rowtide_schemas.keys import partition_numbers
 
@@ -56,7 +56,7 @@ class Summarize(_Grouping):
         changes, closed = self._input.step(turn)
         if not len(changes):
             return Flow(nulls(with_sign(self.schema)), closed)
-        groups = Groups.of(keys_of(changes, self._groups))
+        groups = Groups.by(changes, self._groups)
         return Flow(signed(self._summarized(turn, changes, groups), 1), closed)
 
 
@@ -72,7 +72,7 @@ class Aggregate(_Grouping):
         changes, closed = self._input.step(turn)
         output = nulls(with_sign(self.schema))
         if len(changes):
-            output = self._take_in(turn, changes, Groups.of(keys_of(changes, self._groups)))
+            output = self._take_in(turn, changes, Groups.by(changes, self._groups))
         elif self._has_only_group and not self._shelf.get(turn.state, _ONLY_GROUP)[0].any():
             # With no GROUP BY there is a row even before there is any input.
             output = self._take_in(turn, changes, Groups(_ONLY_GROUP, np.zeros(0, np.int64)))

@@ -68,7 +68,7 @@ class Clock:
         clocks = np.maximum.accumulate(np.append(hand.clock, times))
         on_time = np.ones(len(times), bool)
         for slide, size in self._sources[place[0]].windows:
-            first_ends = times + slide - (times - size) % slide
+            first_ends = (times - size) // slide * slide + slide + size
             on_time &= first_ends > clocks[:-1] - self._timing.grace
         newest = int(times.max(initial=hand.newest))
         self._hands[place] = _Hand(int(clocks[-1]), newest, max(hand.heard_at, arrival), quiet=False)

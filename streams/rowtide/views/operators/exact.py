@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from rowtide.views.changes import Groups
+from rowtide.views.groups import Groups
 from rowtide_schemas.arrays import Numbers
 
 _UNIT_BITS = 1126

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowtide.arrays import Integers, keep
+from rowtide.state.sorting import places
 from rowtide.views import plan
 from rowtide.views.changes import (
     SIGN,
@@ -19,10 +20,11 @@ from rowtide.views.changes import (
     signed,
     signs,
 )
+from rowtide.views.groups import Groups
 from rowtide.views.operators.base import DAWN, NEVER, Flow, Operator, Site, Turn, with_sign
 from rowtide.views.operators.evaluation import Evaluation
-from rowtide.views.operators.shelf import Held, Shelf
-from rowtide.views.ordering import after, encode, joined, keys_of, positions
+from rowtide.views.operators.shelf import Bundles, Held, Shelf
+from rowtide.views.ordering import after, encode, joined, keys_of
 from rowtide_schemas.arrays import from_numbers, numbers
 
 _MATCHES = "matches"
@@ -38,7 +40,14 @@ class _Side:
         """It lines up with the other side's, so a column that is compared twice is in it twice."""
         self.stored_by = [*self.sought, *(name for name in spec.key if name not in self.sought)]
         counted = input.schema.append(pa.field(_MATCHES, pa.int64()))
-        self.shelf = Shelf(site.number, slot, counted if spec.preserved else input.schema, spec.expiry)
+        kind = Shelf if spec.retracts or spec.preserved or spec.time else Bundles
+        self.shelf = kind(site.number, slot, counted if spec.preserved else input.schema, spec.expiry)
+
+    def store(self, turn: Turn, changes: pa.RecordBatch, alike: Groups) -> None:
+        if isinstance(self.shelf, Bundles):
+            self.shelf.add(turn.state, changes, alike, self.stored_by)
+        else:
+            self.shelf.apply(turn.state, keys_of(changes, self.stored_by), changes)
 
 
 class Join(Operator):
@@ -73,11 +82,11 @@ class Join(Operator):
         if side.spec.preserved and not matchable.all():
             yield self._alone(changes.filter(~matchable))
         changes = keep(changes, matchable)
-        lows, highs = self._ranges(side, changes)
+        alike = Groups.by(changes, side.sought)
+        lows, highs = self._ranges(side, changes, alike)
         held = other.shelf.scan(turn.state, lows, highs)
-        own, others = self._pairs(
-            turn, changes, held.rows, positions(held.keys, lows), positions(held.keys, highs)
-        )
+        starts, ends = (places(held.keys, bounds)[alike.numbers] for bounds in (lows, highs))
+        own, others = self._pairs(turn, changes, held.rows, starts, ends)
         yield self._paired(changes, own, held.rows, others, set(self.schema.names)).select(
             [*self.schema.names, SIGN]
         )
@@ -90,16 +99,17 @@ class Join(Operator):
             yield self._recounted(
                 turn, other, Held(*(each.filter(gained != 0) for each in held)), gained[gained != 0]
             )
-        side.shelf.apply(turn.state, keys_of(changes, side.stored_by), changes)
+        side.store(turn, changes, alike)
 
-    def _ranges(self, side: _Side, changes: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
-        """Where each row's matches are among the other side's."""
-        keys = keys_of(changes, side.spec.on)
+    def _ranges(self, side: _Side, changes: pa.RecordBatch, alike: Groups) -> tuple[pa.Array, pa.Array]:
+        """Where each group's matches are among the other side's."""
         if not self._node.interval:
-            return keys, after(keys)
+            return alike.keys, after(alike.keys)
+        firsts = changes.select(list(dict.fromkeys(side.sought))).take(alike.firsts())
+        keys = keys_of(firsts, side.spec.on)
         least, most = self._node.interval
         reach = (least, most) if side is self._left else (-most, -least)
-        times = numbers(changes[side.spec.time]).clip(DAWN, NEVER - 1)
+        times = numbers(firsts[side.spec.time]).clip(DAWN, NEVER - 1)
         first, last = (joined(keys, encode(from_numbers(times + each, pa.int64()))) for each in reach)
         return first, after(last)
 

@@ -4,9 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide.arrays import Integers
+from rowtide.arrays import Integers, keep
+from rowtide.state.sorting import order_of
 from rowtide.views import plan
-from rowtide.views.changes import SIGN, Groups, additions, beside, concat, net, nulls, signed
+from rowtide.views.changes import SIGN, additions, beside, concat, net, nulls, signed
+from rowtide.views.groups import Groups
 from rowtide.views.operators.base import Flow, Operator, Site, Turn, with_sign
 from rowtide.views.operators.evaluation import numbered
 from rowtide.views.operators.recomputation import Recomputation
@@ -28,7 +30,7 @@ class Top(Operator):
         if len(changes):
             changes = net(changes, [*node.partition, *(each.column for each in node.order)])
             keys = keys_of(changes, [*node.partition, *node.order])
-            partitions = keys_of(changes, node.partition).unique()
+            partitions = Groups.by(changes, node.partition).keys
             before = self._shelf.under(turn.state, partitions, node.limit)
             if node.keeps_losers:
                 self._shelf.apply(turn.state, keys, changes)
@@ -40,24 +42,27 @@ class Top(Operator):
         return Flow(output, closed)
 
     def _challenged(self, turn: Turn, holders: Held, challengers: Held) -> pa.RecordBatch:
-        keys = pa.concat_arrays([holders.keys, challengers.keys])
-        order = numbers(pc.sort_indices(keys))
-        keys, rows = keys.take(order), concat([holders.rows, challengers.rows]).take(order)
-        wins, held = self._ranks(rows) <= self._node.limit, order < len(holders.keys)
-        self._shelf.remove(turn.state, keys.filter(held & ~wins), rows.filter(held & ~wins))
-        self._shelf.put(turn.state, keys.filter(wins & ~held), rows.filter(wins & ~held))
-        return rows.filter(wins)
+        keys, rows = (
+            pa.concat_arrays([holders.keys, challengers.keys]),
+            concat([holders.rows, challengers.rows]),
+        )
+        order = order_of(keys)
+        ranks = _ranks(Groups.by(rows, self._node.partition).of_rows(order))
+        wins, held = ranks <= self._node.limit, order < len(holders.keys)
+        for which, write in ((held & ~wins, self._shelf.remove), (wins & ~held, self._shelf.put)):
+            write(turn.state, keys.take(order[which]), rows.take(order[which]))
+        return rows.take(order[wins])
 
     def _shown(self, rows: pa.RecordBatch, sign: int) -> pa.RecordBatch:
-        ranks = self._ranks(rows)
+        ranks = _ranks(Groups.by(rows, self._node.partition))
         if self._node.rank:
             rows = rows.append_column(self._node.rank, pa.array(ranks))
-        return signed(rows.select(self.schema.names), sign).filter(ranks > self._node.skip)
+        return keep(signed(rows.select(self.schema.names), sign), ranks > self._node.skip)
 
-    def _ranks(self, rows: pa.RecordBatch) -> Integers:
-        """Of rows that are in order."""
-        partitions = Groups.of(keys_of(rows, self._node.partition))
-        return np.arange(1, len(rows) + 1) - partitions.firsts()[partitions.numbers]
+
+def _ranks(partitions: Groups) -> Integers:
+    """Of rows that are in order."""
+    return np.arange(1, len(partitions.numbers) + 1) - partitions.firsts()[partitions.numbers]
 
 
 class Recompute(Operator):
@@ -74,7 +79,7 @@ class Recompute(Operator):
         node, (changes, closed) = self._node, self._input.step(turn)
         output = nulls(with_sign(self.schema))
         if len(changes := net(changes, node.key)):
-            partitions = Groups.of(keys_of(changes, node.partition))
+            partitions = Groups.by(changes, node.partition)
             keys, before = self._shelf.under(turn.state, partitions.keys)
             names = self._input.schema.names
             untouched = before.select(names).filter(~flags(pc.is_in(keys, keys_of(changes, node.key))))
@@ -102,5 +107,4 @@ class Hold(Operator):
         place = [self._node.expiry.column, *self._node.key]
         changes = net(changes, place)
         self._shelf.apply(turn.state, keys_of(changes, place), changes)
-        final = self._shelf.expire(turn.state, closed)
-        return Flow(signed(nulls(self.schema) if final is None else final, 1), closed)
+        return Flow(signed(self._shelf.release(turn.state, closed), 1), closed)

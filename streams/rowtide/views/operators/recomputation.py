@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from rowtide.arrays import Integers
 from rowtide.errors import QueryError
-from rowtide.views.changes import Groups, beside, concat, nulls
+from rowtide.views.changes import beside, concat, nulls
+from rowtide.views.groups import Groups
 from rowtide.views.operators.base import Failure, Site, Turn, as_json
 from rowtide.views.operators.evaluation import attempt, fitting
 from rowtide.views.operators.shelf import Shelf

@@ -3,13 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
+from rowtide.state.sorting import places
 from rowtide.views import plan
-from rowtide.views.changes import Groups, concat, expand, nulls, signed, signs
+from rowtide.views.changes import concat, expand, nulls, signed, signs
+from rowtide.views.groups import Groups
 from rowtide.views.operators.accumulators import Accumulator
 from rowtide.views.operators.base import Site, Turn
 from rowtide.views.operators.recomputation import Recomputation
 from rowtide.views.operators.shelf import Shelf
-from rowtide.views.ordering import after, joined, keys_of, positions
+from rowtide.views.ordering import after, joined, keys_of
 from rowtide_schemas.arrays import numbers, take
 
 _COPIES = "copies"
@@ -72,8 +74,8 @@ class Ranked(_Remembering):
     def gather(self, turn: Turn, changes: pa.RecordBatch, groups: Groups) -> pa.Array:
         self._remember(turn, *self._counted(changes, groups))
         keys, rows = self._shelf.under(turn.state, groups.keys, limit=1)
-        starts = positions(keys, groups.keys)
-        return take(rows[self._arguments[-1]], starts, starts < positions(keys, after(groups.keys)))
+        starts = places(keys, groups.keys)
+        return take(rows[self._arguments[-1]], starts, starts < places(keys, after(groups.keys)))
 
 
 class Recomputed(_Remembering):
@@ -89,10 +91,10 @@ class Recomputed(_Remembering):
         wanted = changes[self._arguments[-1]].fill_null(False).to_numpy(zero_copy_only=False)
         self._remember(turn, changes.filter(wanted), groups.of_rows(wanted))
         keys, held = self._shelf.under(turn.state, groups.keys)
-        owners, places = expand(positions(keys, groups.keys), positions(keys, after(groups.keys)))
-        copies, count = numbers(held[_COPIES])[places], len(groups.keys)
+        owners, values = expand(places(keys, groups.keys), places(keys, after(groups.keys)))
+        copies, count = numbers(held[_COPIES])[values], len(groups.keys)
         rows = concat(
-            [held.select(self._arguments).take(np.repeat(places, copies)), nulls(self._schema, count)]
+            [held.select(self._arguments).take(np.repeat(values, copies)), nulls(self._schema, count)]
         )
         owners = np.concatenate([np.repeat(owners, copies), np.arange(count)])
         return self._recomputation.run(

@@ -2,6 +2,7 @@
 
 import json
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +11,21 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import binary, keep
 from rowtide.state import State
-from rowtide.views.changes import batch_of, signs
+from rowtide.state.ranks import stable_order
+from rowtide.state.sorting import NOTHING
+from rowtide.views.changes import batch_of, nulls, signs
+from rowtide.views.groups import Groups
 from rowtide.views.operators.base import DAWN
-from rowtide.views.ordering import after, encode, joined
-from rowtide.views.packing import pack, unpack
+from rowtide.views.ordering import after, encode, joined, keys_of
+from rowtide.views.packing import bundle, pack, unbundle, unpack
 from rowtide.views.plan import Expiry
-from rowtide_schemas.arrays import Mask, from_numbers, present
+from rowtide_schemas.arrays import Mask, from_numbers, present, spans, take
 
 _PREFIX = struct.Struct(">HBB")
 _ROWS, _BY_TIME, _NOTE = range(3)
 _TIME_BYTES = 9
 _EXPIRING_AT_ONCE = 500_000
+_BUNDLE_BYTES = 64 * 1024
 
 
 class Held(NamedTuple):
@@ -31,7 +36,7 @@ class Held(NamedTuple):
 class Shelf:
     def __init__(self, operator: int, slot: int, schema: pa.Schema, expiry: Expiry | None = None) -> None:
         self.schema = schema
-        self._prefix = _PREFIX.pack(operator, slot, _ROWS)
+        self._prefix = prefix_of(operator, slot)
         self._index = _PREFIX.pack(operator, slot, _BY_TIME)
         self._expiry = expiry
 
@@ -52,7 +57,7 @@ class Shelf:
         keys, values = state.scan(
             joined(self._prefix, lows), joined(self._prefix, highs), limit=limit, reverse=reverse
         )
-        return Held(_without(keys, _PREFIX.size), self._unpacked(values))
+        return self._held(keys, values) if len(keys) else Held(keys, nulls(self.schema))
 
     def under(self, state: State, prefixes: pa.Array, limit: int | None = None) -> Held:
         return self.scan(state, prefixes, after(prefixes), limit=limit)
@@ -75,34 +80,66 @@ class Shelf:
             self.remove(state, keys.filter(~added), changes.filter(~added))
         self.put(state, keep(keys, added), keep(changes, added))
 
-    def expire(self, state: State, closed: int, *, at_once: bool = False) -> pa.RecordBatch | None:
-        """Remove and give the rows that are final once the view is closed up to this time.
+    def expire(self, state: State, closed: int, *, at_once: bool = False) -> None:
+        """Remove the rows that are final once the view is closed up to this time.
 
         Unless `at_once`, those that are too many for one transaction wait for the next steps.
         """
-        limit = None if at_once else _EXPIRING_AT_ONCE
-        if not self._expiry or closed - self._expiry.lag <= DAWN:
-            return None
-        start, end = (
-            binary([b""]),
-            after(encode(from_numbers(np.array([closed - self._expiry.lag]), pa.int64()))),
-        )
-        if self._expiry.leading:
-            keys, rows = self.scan(state, start, end, limit=limit)
-        else:
-            due = state.scan(joined(self._index, start), joined(self._index, end), limit=limit).keys
-            keys = _without(due, _PREFIX.size + _TIME_BYTES)
-            rows = self.get(state, keys)[1]
-        self.remove(state, keys, rows)
+        self._forget(state, *self._due(state, closed, None if at_once else _EXPIRING_AT_ONCE))
+
+    def release(self, state: State, closed: int) -> pa.RecordBatch:
+        """Expire, and give the rows."""
+        keys, *others = self._due(state, closed, _EXPIRING_AT_ONCE)
+        rows = self._unpacked(state.get(keys)) if len(keys) else nulls(self.schema)
+        self._forget(state, keys, *others)
         return rows
+
+    def _due(self, state: State, closed: int, limit: int | None) -> list[pa.Array]:
+        """The state's keys of the rows, and then of their entries in the index if there is one."""
+        if not self._expiry or closed - self._expiry.lag <= DAWN:
+            return [NOTHING.keys]
+        start = self._prefix if self._expiry.leading else self._index
+        last = encode(from_numbers(np.array([closed - self._expiry.lag]), pa.int64()))
+        due = state.scan(binary([start]), after(joined(start, last)), limit=limit).keys
+        if self._expiry.leading:
+            return [due]
+        return [pc.binary_replace_slice(due, 0, _PREFIX.size + _TIME_BYTES, self._prefix), due]
+
+    def _forget(self, state: State, *keys: pa.Array) -> None:
+        for each in filter(len, keys):
+            state.put(each, pa.nulls(len(each), pa.binary()))
 
     def _note_times(self, state: State, keys: pa.Array, rows: pa.RecordBatch, value: bytes | None) -> None:
         if self._expiry and not self._expiry.leading:
             entries = joined(self._index, encode(rows[self._expiry.column]), keys)
             state.put(entries, pa.repeat(pa.scalar(value, pa.binary()), len(entries)))
 
+    def _held(self, keys: pa.Array, values: pa.Array) -> Held:
+        return Held(pc.binary_replace_slice(keys, 0, _PREFIX.size, b""), self._unpacked(values))
+
     def _unpacked(self, values: pa.Array) -> pa.RecordBatch:
         return batch_of(unpack(values, self.schema.types), self.schema, len(values))
+
+
+class Bundles(Shelf):
+    """For rows that are never retracted, and are sought only by the columns that lead their keys.
+
+    Those that come together and agree in these columns share an entry, and are read back with one key.
+    """
+
+    def add(self, state: State, rows: pa.RecordBatch, groups: Groups, key: Sequence[str]) -> None:
+        if not len(rows):
+            return
+        order = stable_order([groups.numbers])
+        values = take(pack([rows[name] for name in self.schema.names], len(rows)), order)
+        numbers, shares = groups.numbers[order], spans(values)[0][1:] // _BUNDLE_BYTES
+        starts = np.flatnonzero(np.append(True, (numbers[1:] != numbers[:-1]) | (shares[1:] != shares[:-1])))
+        keys = keys_of(rows.select(list(dict.fromkeys(key))).take(order[starts]), key)
+        state.put(joined(self._prefix, keys), bundle(np.diff(starts, append=len(rows)), values))
+
+    def _held(self, keys: pa.Array, values: pa.Array) -> Held:
+        counts, values = unbundle(values)
+        return super()._held(take(keys, np.repeat(np.arange(len(keys)), counts)), values)
 
 
 class Note:
@@ -119,9 +156,9 @@ class Note:
             self._state.put(self._key, binary([text]))
 
 
+def prefix_of(operator: int, slot: int) -> bytes:
+    return _PREFIX.pack(operator, slot, _ROWS)
+
+
 def note_key(operator: int) -> bytes:
     return _PREFIX.pack(operator, 0, _NOTE)
-
-
-def _without(keys: pa.Array, first_bytes: int) -> pa.Array:
-    return pc.binary_replace_slice(keys, 0, first_bytes, b"")

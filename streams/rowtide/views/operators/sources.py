@@ -88,7 +88,8 @@ class Latest:
     def take_in(self, turn: Turn, arrivals: Sequence[Contended], now: int) -> pa.RecordBatch:
         oldest = now - self._retention if self._retention else DAWN
         parts = [nulls(with_sign(self._schema)), *(self._contest(turn, each, oldest) for each in arrivals)]
-        if (expired := self._shelf.expire(turn.state, now)) is not None:
+        if self._retention:
+            expired = self._shelf.release(turn.state, now)
             parts.append(self._shown(expired, flags(expired[_LIVING]), -1))
         return concat(parts)
 

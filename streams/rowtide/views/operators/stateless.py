@@ -57,7 +57,7 @@ class Windows(Operator):
         node, (changes, closed) = self._node, self._input.step(turn)
         changes = keep(changes, present(changes[node.time]) & (abs(numbers(changes[node.time])) < _INFINITY))
         kind, times = changes[node.time].type, numbers(changes[node.time])
-        starts = times - times % node.slide
+        starts = times // node.slide * node.slide
         if node.size != node.slide:
             counts = (starts + node.size - times - 1) // node.slide + 1
             self._site.require_room(int(counts.sum()), changes)
