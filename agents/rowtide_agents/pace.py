@@ -30,6 +30,7 @@ class Pace:
         """The most that the next step may take."""
         self._overhead = 0.0
         self._step = (0, 0, 0.0)
+        self._computed_at = 0.0
 
     def begin(self, records: int) -> None:
         self._step = (self.records, records, time.monotonic())
@@ -37,12 +38,17 @@ class Pace:
             # This stands if the step never ends.
             self.records = max(1, records // _FACTOR)
 
+    def computed(self) -> None:
+        """Only the commit is left."""
+        self._computed_at = time.monotonic()
+
     def end(self) -> None:
         allowed, records, began = self._step
         seconds = max(time.monotonic() - began, 1e-6)
         if records <= _FEW_RECORDS:
             # Smaller steps are no cure for a slow log.
             self._overhead = min(seconds, _LONGEST_OVERHEAD_SECONDS)
+            seconds = max(self._computed_at - began, 1e-6)
         fitting = int(records * (_WORK_SECONDS + self._overhead) / seconds)
         if fitting < records:
             self.records = max(1, fitting)

@@ -119,6 +119,7 @@ class Task:
                 output, changes, self._checkpoints = await on_step_thread(
                     self._step, dict(self._checkpoints), batches, state, moment, intake.ticked
                 )
+                self._pace.computed()
             if batches or output or len(changes.keys) or time.monotonic() >= self._commit_by:
                 return [*output, changes.records(self._changelog)]
 

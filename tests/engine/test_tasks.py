@@ -281,13 +281,17 @@ def test_slow_steps_shrink_but_a_slow_log_does_not_starve_a_task(monkeypatch):
         for _ in range(40):
             records = paced.records
             paced.begin(records)
-            clock[0] += overhead + records * seconds_each
+            clock[0] += records * seconds_each
+            paced.computed()
+            clock[0] += overhead
             paced.end()
         return paced.records
 
     assert 500_000 < settled(0.02, 1e-6) < 1_000_000
     assert 500 < settled(0.02, 1e-3) < 1000
     assert settled(1.2, 1e-6) > 100_000
+    assert settled(4, 1e-6) > 50
+    assert settled(0.02, 1) <= 2
 
 
 async def test_ticks_commit_nothing_and_never_take_a_backlog_for_quiet(engine, counting, monkeypatch):
