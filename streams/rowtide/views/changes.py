@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide.arrays import Integers, keep
+from rowtide.arrays import Integers
 from rowtide.views.groups import Groups
 from rowtide.views.packing import pack
 from rowtide_schemas import arrays
@@ -99,10 +99,6 @@ def complete(rows: pa.RecordBatch, columns: Sequence[str]) -> Mask:
     for name in columns:
         mask &= ~arrays.flags(rows[name].is_null()) if rows[name].null_count else True
     return mask
-
-
-def additions(changes: pa.RecordBatch) -> pa.RecordBatch:
-    return keep(changes, signs(changes) > 0)
 
 
 def expand(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:

@@ -36,6 +36,7 @@ _OPERATORS: dict[str, Any] = {
     "aggregate": aggregate.Aggregate,
     "join": join.Join,
     "asof": asof.AsofJoin,
+    "shortlist": partitioned.Shortlist,
     "top": partitioned.Top,
     "recompute": partitioned.Recompute,
     "hold": partitioned.Hold,

@@ -33,7 +33,7 @@ def _describe(view: Plan, node: plan.Node) -> tuple[str, str | None]:
             return f"{_length(node.size)} of {node.time}, every {_length(node.slide)}", None
         case plan.Exchange():
             return f"by {_listed(node.by)}" if node.by else "to one task", None
-        case plan.Summarize():
+        case plan.Summarize() | plan.Shortlist():
             return "each batch, before it is exchanged", None
         case plan.Aggregate():
             calls = _listed(

@@ -176,6 +176,15 @@ class AsofJoin(_Binary):
     """Of the left's time with the right's."""
 
 
+class Shortlist(_Unary):
+    """Drops the rows that cannot win because of others in their own batch, so that less is exchanged."""
+
+    kind: Literal["shortlist"] = "shortlist"
+    partition: Names
+    order: tuple[Order, ...]
+    limit: int
+
+
 class Top(_Unary):
     kind: Literal["top"] = "top"
     partition: Names
@@ -190,6 +199,15 @@ class Top(_Unary):
     expiry: Expiry | None = None
 
 
+class Sessions(_Part):
+    time: str
+    gap: int
+
+    @property
+    def columns(self) -> Names:
+        return (self.time,)
+
+
 class Recompute(_Unary):
     """Works out `added` again for each partition that a batch touches."""
 
@@ -197,8 +215,8 @@ class Recompute(_Unary):
     partition: Names
     key: Names
     added: Names
-    query: Expression
-    """Gives `added` and then `n`, from the table `typed`."""
+    query: Expression | Sessions
+    """SQL gives `added` and then `n`, from the table `typed`. Sessions add their starts and ends."""
     expiry: Expiry | None = None
 
 
@@ -235,6 +253,7 @@ Node = Annotated[
     | Aggregate
     | Join
     | AsofJoin
+    | Shortlist
     | Top
     | Recompute
     | Union

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rowtide.sql.dialect import quote
-from rowtide.sql.time_windows import sessions
 from rowtide.views import plan
 from rowtide.views.compiling.relations import Columns, Relation, Stream, distinct, narrowed
 from rowtide.views.compiling.syntax import (
@@ -31,9 +30,7 @@ class Recomputed(Relation):
     input: Relation
     partition: Names
     added: Names
-    query: plan.Expression
-    session_time: str | None = None
-    """For sessions, whose ends are the last of `added`."""
+    query: plan.Expression | plan.Sessions
 
     @property
     def offers(self) -> frozenset[str]:
@@ -44,15 +41,16 @@ class Recomputed(Relation):
             return self.input.lower(columns, wanted, keyed)
         used = wanted.difference(self.added).union(self.partition, self.query.columns)
         stream = narrowed(self.input.lower(columns, used, keyed=True), used, keyed=True)
-        if not (self.partition or self.session_time or stream.is_reduced):
+        session_time = self.query.time if isinstance(self.query, plan.Sessions) else None
+        if not (self.partition or session_time or stream.is_reduced):
             raise refusal(
                 "a window function that has no PARTITION BY, over rows that are not grouped,",
                 "Each change would revise every row. Add one, or bound a row_number() with QUALIFY.",
             )
         partition, expiry = stream.closing(self.partition)
         lags = {name: lag for name, lag in stream.lags.items() if name in partition}
-        if self.session_time and self.session_time in stream.lags:
-            expiry = plan.Expiry(column=self.added[-1], lag=stream.lags[self.session_time] - 1, leading=False)
+        if session_time and session_time in stream.lags:
+            expiry = plan.Expiry(column=self.added[-1], lag=stream.lags[session_time] - 1, leading=False)
             lags[expiry.column] = expiry.lag
         stream = stream.exchanged(partition)
         key = distinct([*(partition if stream.retracts else ()), *stream.key])
@@ -103,6 +101,14 @@ class Ranked(Relation):
         used = (wanted - {self.rank}).union(self.partition, ordered)
         stream = narrowed(self.input.lower(columns, used, keyed=True), used, keyed=True)
         partition, expiry = stream.closing(self.partition)
+        ties = [plan.Order(column=name) for name in stream.key if name not in (*partition, *ordered)]
+        order, below = (*self.order, *ties), stream.node
+        if not stream.retracts and stream.exchanged(partition) is not stream:
+            stream = stream.through(
+                plan.Shortlist(
+                    input=below, columns=below.columns, partition=partition, order=order, limit=self.limit
+                )
+            )
         stream, rank = stream.exchanged(partition), self.rank if self.rank in wanted else None
         if self.limit - self.skip == 1:
             key = self.partition
@@ -110,12 +116,11 @@ class Ranked(Relation):
             key = distinct([*self.partition, *([rank] if rank else stream.key)])
         lags = {name: lag for name, lag in stream.lags.items() if name in partition}
         result = Stream(stream.node, key, True, lags, stream.placed_by)
-        ties = [plan.Order(column=name) for name in stream.key if name not in (*partition, *ordered)]
         node = plan.Top(
             input=stream.node,
             columns=result.needs(wanted, keyed),
             partition=partition,
-            order=(*self.order, *ties),
+            order=order,
             skip=self.skip,
             limit=self.limit,
             rank=rank,
@@ -153,10 +158,7 @@ def ranked(
 
 
 def in_sessions(relation: Relation, time: str, partition: Names, gap: int, added: Names) -> Recomputed:
-    sql = sessions("typed", quote(time), [*map(quote, partition)], gap, "n")
-    return Recomputed(
-        relation, partition, added, plan.Expression(sql=sql, columns=distinct([time, *partition])), time
-    )
+    return Recomputed(relation, partition, added, plan.Sessions(time=time, gap=gap))
 
 
 def with_window_functions(

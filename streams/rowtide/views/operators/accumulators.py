@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rowtide.arrays import keep
 from rowtide.errors import QueryError
 from rowtide.views import plan
-from rowtide.views.changes import complete, signs
+from rowtide.views.changes import SIGN, complete, signs
 from rowtide.views.groups import Groups
 from rowtide.views.operators import exact
 from rowtide.views.operators.base import Site, Turn
@@ -45,7 +45,9 @@ class Accumulator(ABC):
     def _counted(self, changes: pa.RecordBatch, groups: Groups) -> tuple[pa.RecordBatch, Groups]:
         """Aggregates leave out rows with a NULL argument."""
         wanted = complete(changes, self._arguments)
-        return keep(changes, wanted), groups if wanted.all() else groups.of_rows(wanted)
+        return keep(
+            changes.select([*self._arguments, SIGN]), wanted
+        ), groups if wanted.all() else groups.of_rows(wanted)
 
 
 class Count(Accumulator):

@@ -12,9 +12,9 @@ from rowtide.views.operators.base import Site, Turn
 from rowtide.views.operators.recomputation import Recomputation
 from rowtide.views.operators.shelf import Shelf
 from rowtide.views.ordering import after, joined, keys_of
-from rowtide_schemas.arrays import numbers, take
+from rowtide_schemas.arrays import from_numbers, numbers, take
 
-_COPIES = "copies"
+_COPIES, _GROUP = "copies", "group"
 
 
 class _Remembering(Accumulator):
@@ -31,9 +31,16 @@ class _Remembering(Accumulator):
     def expire(self, turn: Turn, closed: int) -> None:
         self._shelf.expire(turn.state, closed)
 
+    def _values(self, changes: pa.RecordBatch, groups: Groups) -> Groups:
+        rows = changes.append_column(_GROUP, from_numbers(groups.numbers, pa.int64()))
+        values = Groups.by(rows, [_GROUP, *self._arguments])
+        members = values.lasts()
+        shown = keys_of(changes.select(self._arguments).take(members), self._order)
+        return values._replace(keys=joined(groups.keys.take(groups.numbers[members]), shown))
+
     def _remember(self, turn: Turn, changes: pa.RecordBatch, groups: Groups) -> tuple[pa.RecordBatch, Groups]:
         """Returns the values that have come to a group, or have left it."""
-        values = Groups.of(joined(groups.keys.take(groups.numbers), keys_of(changes, self._order)))
+        values = self._values(changes, groups)
         found, held = self._shelf.get(turn.state, values.keys)
         copies, firsts = values.total(signs(changes)), values.firsts()
         moved = copies != 0

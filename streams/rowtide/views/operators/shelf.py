@@ -19,7 +19,7 @@ from rowtide.views.operators.base import DAWN
 from rowtide.views.ordering import after, encode, joined, keys_of
 from rowtide.views.packing import bundle, pack, unbundle, unpack
 from rowtide.views.plan import Expiry
-from rowtide_schemas.arrays import Mask, from_numbers, present, spans, take
+from rowtide_schemas.arrays import Mask, from_numbers, from_spans, present, spans, take
 
 _PREFIX = struct.Struct(">HBB")
 _ROWS, _BY_TIME, _NOTE = range(3)
@@ -63,22 +63,14 @@ class Shelf:
         return self.scan(state, prefixes, after(prefixes), limit=limit)
 
     def put(self, state: State, keys: pa.Array, rows: pa.RecordBatch) -> None:
-        if len(keys):
-            values = pack([rows[name] for name in self.schema.names], len(rows))
-            state.put(joined(self._prefix, keys), values)
-            self._note_times(state, keys, rows, b"")
+        self._write(state, keys, rows, np.ones(len(keys), bool))
 
     def remove(self, state: State, keys: pa.Array, rows: pa.RecordBatch) -> None:
-        if len(keys):
-            state.put(joined(self._prefix, keys), pa.nulls(len(keys), pa.binary()))
-            self._note_times(state, keys, rows, None)
+        self._write(state, keys, rows, np.zeros(len(keys), bool))
 
     def apply(self, state: State, keys: pa.Array, changes: pa.RecordBatch) -> None:
         """For changes that have been netted."""
-        added = signs(changes) > 0
-        if not added.all():
-            self.remove(state, keys.filter(~added), changes.filter(~added))
-        self.put(state, keep(keys, added), keep(changes, added))
+        self._write(state, keys, changes, signs(changes) > 0)
 
     def expire(self, state: State, closed: int, *, at_once: bool = False) -> None:
         """Remove the rows that are final once the view is closed up to this time.
@@ -109,10 +101,16 @@ class Shelf:
         for each in filter(len, keys):
             state.put(each, pa.nulls(len(each), pa.binary()))
 
-    def _note_times(self, state: State, keys: pa.Array, rows: pa.RecordBatch, value: bytes | None) -> None:
+    def _write(self, state: State, keys: pa.Array, rows: pa.RecordBatch, added: Mask) -> None:
+        if not len(keys):
+            return
+        values = pa.nulls(0, pa.binary())
+        if count := int(added.sum()):
+            values = pack([keep(rows[name], added) for name in self.schema.names], count)
+        state.put(joined(self._prefix, keys), _spread(values, added))
         if self._expiry and not self._expiry.leading:
             entries = joined(self._index, encode(rows[self._expiry.column]), keys)
-            state.put(entries, pa.repeat(pa.scalar(value, pa.binary()), len(entries)))
+            state.put(entries, from_spans(np.zeros(len(keys), np.int64), b"", pa.binary(), added))
 
     def _held(self, keys: pa.Array, values: pa.Array) -> Held:
         return Held(pc.binary_replace_slice(keys, 0, _PREFIX.size, b""), self._unpacked(values))
@@ -154,6 +152,16 @@ class Note:
     def save(self) -> None:
         if (text := json.dumps(self.content).encode()) != self._saved:
             self._state.put(self._key, binary([text]))
+
+
+def _spread(values: pa.Array, added: Mask) -> pa.Array:
+    """With NULL for each of the others."""
+    if len(values) == len(added):
+        return values
+    offsets, data = spans(values)
+    lengths = np.zeros(len(added), np.int64)
+    lengths[added] = np.diff(offsets)
+    return from_spans(lengths, data, pa.binary(), added)
 
 
 def prefix_of(operator: int, slot: int) -> bytes:
