@@ -25,7 +25,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# First beside other systems, and then Rowtide's parts alone. Each command's --help says how to run less.
 bench: install
+	$(BIN)/python -m benchmarks.race
 	$(BIN)/python -m benchmarks
 
 # An S3 server for the tests. It has its own environment, so that it has no say in Rowtide's versions.

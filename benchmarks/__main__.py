@@ -1,4 +1,4 @@
-"""Runs the benchmarks on both logs, and prints Markdown tables."""
+"""Measures Rowtide's parts on both logs, and prints Markdown tables. See also benchmarks.race."""
 
 import argparse
 import os

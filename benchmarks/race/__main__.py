@@ -15,14 +15,17 @@ from typing import get_args
 
 import psutil
 
-from benchmarks.race import cluster, results
+from benchmarks.race import chart, cluster, inputs, latency, report, results
 from benchmarks.race.backlog import work_through
 from benchmarks.race.checks import answer_to
 from benchmarks.race.jobs import JOBS, NEXMARK, WORKLOADS
 from benchmarks.race.results import Part, Result, Run
+from benchmarks.race.standings import Standings
 from benchmarks.race.systems import SYSTEMS
+from benchmarks.race.systems.installing import NotInstalled
 from deploy.kafka.broker import Broker, BrokerError
 
+LATENCY_TUPLES = 10_000
 NEXMARK_EVENTS = 2_000_000
 NEXMARK_SYSTEMS = ("rowtide", "flink")
 SCALING_TUPLES = 2_400_000
@@ -36,6 +39,9 @@ def plan(options: argparse.Namespace) -> Iterator[Run]:
             for job in options.workloads:
                 for name in systems:
                     yield Run("rates", name, job, tuples or SYSTEMS[name].lengths[job], round, workers)
+    if "latency" in options.parts:
+        for name in systems:
+            yield Run("latency", name, "filter", LATENCY_TUPLES, workers=workers)
     if "nexmark" in options.parts:
         for query in options.queries:
             for name in (name for name in systems if name in NEXMARK_SYSTEMS):
@@ -62,11 +68,26 @@ async def race(address: str, runs: Sequence[Run], options: argparse.Namespace) -
 
 async def _measure(kafka: cluster.Cluster, result: Result, folder: Path, limit_seconds: float) -> None:
     run = result.run
-    job = JOBS[run.job]
-    dataset, answer = job.dataset(run.tuples), answer_to(job, run.tuples)
-    await kafka.load(dataset)
-    entrant = SYSTEMS[run.system](kafka, job, dataset, answer.schema, folder, run.workers)
-    await work_through(entrant, answer, limit_seconds, result)
+    job, system = JOBS[run.job], SYSTEMS[run.system]
+    answer = answer_to(job, run.tuples)
+    if run.part == "latency":
+        dataset = inputs.events(latency.needed_for(run.tuples), "live")
+        await latency.trickle(
+            system(kafka, job, dataset, answer.schema, folder, run.workers, is_live=True), result
+        )
+    else:
+        await kafka.load(dataset := job.dataset(run.tuples))
+        entrant = system(kafka, job, dataset, answer.schema, folder, run.workers)
+        await work_through(entrant, answer, limit_seconds, result)
+
+
+def _write_report(folder: Path) -> None:
+    if not (found := results.read(folder / "results.jsonl")):
+        sys.exit(f"There are no results in {folder}.")
+    (folder / "report.md").write_text(report.markdown(found))
+    if (rates := Standings(found, "rates")).results:
+        (folder / "rates.svg").write_text(chart.svg(rates))
+    print(f"The report is in {folder / 'report.md'}.", file=sys.stderr)
 
 
 def _summary(result: Result) -> str:
@@ -81,6 +102,7 @@ def _summary(result: Result) -> str:
         ("median {:.0f} ms", result.median_ms),
         ("p99 {:.0f} ms", result.p99_ms),
         ("{:,} repeated", result.repeated),
+        ("warm-up included", result.was_too_short),
         ("{}", result.failure),
     )
     shown = ", ".join(form.format(figure) for form, figure in figures if figure)
@@ -97,7 +119,12 @@ def _machine() -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
     add = parser.add_argument
-    add("--parts", nargs="*", choices=get_args(Part), help="default: all, or those that other options name")
+    add(
+        "--parts",
+        nargs="*",
+        choices=get_args(Part),
+        help="default: all, or those that other options name; with none, only the report is written",
+    )
     add("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     add("--workloads", nargs="+", choices=WORKLOADS)
     add("--queries", nargs="+", choices=NEXMARK, metavar="QUERY", help="Nexmark's, such as q5")
@@ -132,8 +159,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 options.kafka = broker.address
             if runs:
                 asyncio.run(race(options.kafka, runs, options))
-    except (BrokerError, cluster.NotOurs) as error:
+    except (BrokerError, NotInstalled, cluster.NotOurs) as error:
         sys.exit(str(error))
+    _write_report(options.out)
 
 
 if __name__ == "__main__":

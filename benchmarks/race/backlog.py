@@ -46,6 +46,7 @@ async def work_through(entrant: Entrant, answer: Answer, limit_seconds: float, r
     warm_up = None if entrant.job.is_nexmark else entrant.warm_up
     steady = steady_span(meter.commits, total, warm_up) if warm_up else None
     result.span = steady or whole_span(meter.commits, result.end)
+    result.was_too_short = bool(warm_up and not steady)
     try:
         may_repeat = not entrant.is_exactly_once
         result.repeated = await check(cluster.log, launch.output, answer, may_repeat=may_repeat)

@@ -10,6 +10,7 @@ import psutil
 from benchmarks.race.processes import Processes, cpu_seconds_of
 
 POLL_SECONDS = 0.04
+_LEAST_STEADY_SHARE = 0.25
 
 
 class Sample(NamedTuple):
@@ -59,7 +60,8 @@ class Meter:
 def steady_span(commits: Sequence[Sample], total: int, warm_up: float) -> Sample | None:
     """From the first commit after the warm-up to the last before the end, which waits for a timer."""
     steady = [each for each in commits if warm_up * total <= each.tuples < total]
-    return _between(steady[0], steady[-1]) if len(steady) > 1 else None
+    span = _between(steady[0], steady[-1]) if steady else None
+    return span if span and span.tuples >= _LEAST_STEADY_SHARE * total else None
 
 
 def whole_span(commits: Sequence[Sample], end: Sample) -> Sample:

@@ -29,6 +29,8 @@ class Result(BaseModel):
     """Why the run does not count."""
     span: Sample | None = None
     """What the rates are taken over."""
+    was_too_short: bool = False
+    """Whether too few commits followed the warm-up, so that the span includes it."""
     end: Sample | None = None
     commits: list[Sample] = []
     peak_megabytes: float | None = None

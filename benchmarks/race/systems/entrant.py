@@ -35,8 +35,8 @@ class Entrant(ABC):
     answer_schema: RecordSchema
     folder: Path
     workers: int = 1
-    commit_ms: int = 1000
-    """For a peer. Rowtide has no such setting."""
+    is_live: bool = False
+    """Whether its input is still being published, and latency is what counts."""
     id: str = field(default_factory=lambda: f"run-{uuid.uuid4().hex[:12]}")
 
     title: ClassVar[str]
