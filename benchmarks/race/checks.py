@@ -115,4 +115,6 @@ def _comparable(cell: str, column: Column) -> str:
 def _duckdb() -> duckdb.DuckDBPyConnection:
     duck = duckdb.connect()
     duck.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    # DuckDB takes a stream of unknown length for a short one, and would join it by a nested loop.
+    duck.execute("SET asof_loop_join_threshold = 0")
     return duck
