@@ -68,7 +68,7 @@ class Intake:
             batches.append(batch)
             records, size = records - len(batch.values), size + batch.values.nbytes
             self._taken[batch.partition] = batch.next_offset
-        if size:
+        if size or any(len(batch.append_times) for batch in batches):
             self._rested_at = time.monotonic() + self._agent.rest_seconds
         drained = frozenset(each for each, end in self._ends.items() if self._taken[each] >= end)
         return batches, Moment(self._task, self._now, drained)

@@ -9,11 +9,12 @@ from rowtide.log import Partition, Records
 from rowtide.state import State
 from rowtide.suspense import entries
 from rowtide_agents.steps import Delivery, Moment
+from rowtide_schemas.arrays import present
 from rowtide_schemas.keys import partition_numbers
 
 
 class LatestAgent:
-    """Its state is the stamp of each key's winner, deletes included."""
+    """Its state is the stamp of each key's winner, deletes included. A view's has only the deletes."""
 
     tick_seconds = None
     is_halted = False
@@ -24,6 +25,7 @@ class LatestAgent:
         self.owner_id = table.id
         self.inputs = [table.tuples, table.moves] if table.definition.key else [table.tuples]
         self.changelog = table.changelog
+        self.ignores_valid_records = not (table.definition.key or table.adoption)
         self._engine = engine
         self._table = table
 
@@ -40,7 +42,7 @@ class LatestAgent:
 
     def step(self, deliveries: Sequence[Delivery], state: State, moment: Moment) -> Iterator[Records]:
         table, contenders = self._engine.catalog.current(self._table), []
-        for batch, arrivals in deliveries:
+        for batch, arrivals, _ in deliveries:
             if batch.partition.topic != table.tuples:
                 contenders.append(Winners.of_records(batch))
                 continue
@@ -51,13 +53,18 @@ class LatestAgent:
                 )
             if table.definition.key:
                 contenders.append(Winners.each_of(tuples, arrivals))
-        if contenders:
-            best = Winners.merge(contenders)
+        if not contenders:
+            return
+        best = Winners.merge(contenders)
+        if table.is_view:
+            # Its rows have no times, and are in their keys' own partitions, so the last one always wins.
+            deletes = best.keep(~present(best.values))
+            state.put(deletes.keys, deletes.as_state())
+            yield best.records_for(Partition(table.latest, moment.task))
+        else:
             at_home = partition_numbers(best.keys, table.tuples.partition_count) == moment.task
             yield from best.keep(~at_home).records(table.moves)
-            yield from self._fold(best.keep(at_home), state)
-
-    def _fold(self, candidates: Winners, state: State) -> list[Records]:
-        winners = candidates.beating(state.get(candidates.keys))
-        state.put(winners.keys, winners.as_state())
-        return winners.records(self._table.latest)
+            candidates = best.keep(at_home)
+            winners = candidates.beating(state.get(candidates.keys))
+            state.put(winners.keys, winners.as_state())
+            yield winners.records_for(Partition(table.latest, moment.task))

@@ -3,17 +3,19 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import NoReturn, cast
 
 from rowtide.changelog import BEGUN, Checkpoint, StateChanges, checkpoint_name, diverged
 from rowtide.engine import Engine
-from rowtide.log import Batch, Partition, Positions, Records
+from rowtide.log import Batch, Partition, Positions, Reader, Records
 from rowtide_agents import backfill
 from rowtide_agents.intake import Intake
 from rowtide_agents.pace import Pace, Turns, on_step_thread
 from rowtide_agents.state import TaskState, restored
-from rowtide_agents.steps import Agent, Backfiller, Delivery, Export, Exporter, Moment, inputs_of
+from rowtide_agents.steps import Agent, Backfiller, Delivery, Export, Exporter, Inspector, Moment, inputs_of
+from rowtide_agents.vouching import Vouchers
 
 _IDLE_COMMIT_SECONDS = 3600
 """Kafka forgets the positions and the writer's name of a task that commits nothing for a week."""
@@ -28,12 +30,14 @@ class Task:
         number: int,
         turns: Turns | None = None,
         on_commit: Callable[[int], None] = lambda state_bytes: None,
+        vouchers: Vouchers | None = None,
     ) -> None:
         self._engine = engine
         self._agent = agent
         self._number = number
         self._turns = turns or Turns()
         self._on_commit = on_commit
+        self._vouchers = vouchers or Vouchers()
         self._pace = Pace()
         self._id = f"{agent.id}.{number}"
         self._changelog = Partition(agent.changelog, number)
@@ -55,7 +59,7 @@ class Task:
         async with (
             log.writer(self._id) as writer,
             self._restored() as state,
-            backfill.reader(self._engine, self._positions(), self._archived) as reader,
+            self._reader() as reader,
         ):
             # Whoever fenced this task to stop it has said so in the catalog first.
             await self._engine.catalog.refresh()
@@ -89,6 +93,12 @@ class Task:
         async with restored(self._engine, owner, self._id, changelog, self._has_diverged) as state:
             self._checkpoints = {each: await self._resumed(each, state) for each in self._names}
             yield state
+
+    def _reader(self) -> AbstractAsyncContextManager[Reader]:
+        if isinstance(self._agent, Inspector) and self._agent.ignores_valid_records:
+            [(partition, position)] = self._positions().items()
+            return self._vouchers.reader(self._engine.log, partition, position)
+        return backfill.reader(self._engine, self._positions(), self._archived)
 
     async def _has_diverged(self, state: TaskState) -> bool:
         read = {}
@@ -131,7 +141,7 @@ class Task:
                 batches, _ = await intake.take(_EXPORTED_AT_ONCE)
                 await self._learn_schemas(batches)
                 if batches:
-                    await on_step_thread(export.add, _deliveries(batches, self._checkpoints))
+                    await on_step_thread(export.add, self._deliveries(batches, self._checkpoints))
         async with self._turns.take():
             await on_step_thread(export.write, self._positions())
         changes = state.take_changes({self._names[each]: mark for each, mark in self._checkpoints.items()})
@@ -153,7 +163,7 @@ class Task:
         moment: Moment,
         ticked: bool,
     ) -> tuple[list[Records], StateChanges, dict[Partition, Checkpoint]]:
-        deliveries = _deliveries(batches, checkpoints)
+        deliveries = self._deliveries(batches, checkpoints)
         output = cast(Agent, self._agent).step(deliveries, state, moment) if deliveries or ticked else []
         return (
             [records for records in output if len(records.values)],
@@ -172,13 +182,15 @@ class Task:
     async def _changelog_end(self) -> int:
         return (await self._engine.log.ends([self._changelog]))[self._changelog]
 
-
-def _deliveries(batches: Sequence[Batch], checkpoints: dict[Partition, Checkpoint]) -> list[Delivery]:
-    """Moves the checkpoints past them."""
-    deliveries = []
-    for batch in batches:
-        checkpoint = checkpoints[batch.partition]
-        if len(batch.values):
-            deliveries.append(Delivery(batch, checkpoint.arrivals(batch)))
-        checkpoints[batch.partition] = checkpoint.after(batch)
-    return deliveries
+    def _deliveries(
+        self, batches: Sequence[Batch], checkpoints: dict[Partition, Checkpoint]
+    ) -> list[Delivery]:
+        """Moves the checkpoints past them."""
+        deliveries = []
+        for batch in batches:
+            checkpoint = checkpoints[batch.partition]
+            if len(batch.values):
+                vouch = partial(self._vouchers.note, checkpoint.position, batch)
+                deliveries.append(Delivery(batch, checkpoint.arrivals(batch), vouch))
+            checkpoints[batch.partition] = checkpoint.after(batch)
+        return deliveries

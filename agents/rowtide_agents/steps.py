@@ -1,6 +1,6 @@
 """What an agent is: a step from batches and its state to output and state changes, with no I/O in it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from rowtide.arrays import Integers
@@ -14,6 +14,8 @@ class Delivery(NamedTuple):
     """It is never empty."""
     arrivals: Integers
     """The running maximum of the partition's append times: a clock that never steps back."""
+    vouch: Callable[[bool], None]
+    """Having read it as tuples, a step may say whether all were valid: see rowtide_agents.vouching."""
 
 
 class Moment(NamedTuple):
@@ -81,6 +83,13 @@ class Backfiller(Protocol):
     @property
     def archived(self) -> Mapping[Table, str]:
         """The tables whose tuples it reads from before the log's start, each with its archive's id."""
+
+
+@runtime_checkable
+class Inspector(Protocol):
+    @property
+    def ignores_valid_records(self) -> bool:
+        """If so, it has one input, of which it need not be given what others have vouched for."""
 
 
 class Export(Protocol):

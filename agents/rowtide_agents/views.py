@@ -13,7 +13,7 @@ from rowtide.catalog.views import Generation, View
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.latest.winners import Winners
-from rowtide.log import Batch, Partition, Records, Topic
+from rowtide.log import Partition, Records, Topic
 from rowtide.routing import by_key
 from rowtide.settings import Limits
 from rowtide.sql.plan import PSEUDO_COLUMNS
@@ -89,20 +89,20 @@ class ViewAgent:
         return 0
 
     def step(self, deliveries: Sequence[Delivery], state: State, moment: Moment) -> Iterator[Records]:
-        destination, batches = self._destination(), defaultdict[Topic, list[Batch]](list)
-        for batch, _ in deliveries:
-            batches[batch.partition.topic].append(batch)
+        destination, given = self._destination(), defaultdict[Topic, list[Delivery]](list)
+        for delivery in deliveries:
+            given[delivery.batch.partition.topic].append(delivery)
         arrivals, drained, failures = list[Arrival](), list[Place](), list[Failure]()
         for number, (table, sight) in enumerate(sources_in_sight(self._engine, self.generation)):
             feeder = Feeder(self._plan, number, table, sight and replace(sight, duck=self._engine.view_duck))
             if self._plan.sources[number].keyed:
-                arrivals += self._contended(feeder, batches[table.latest], batches[table.changelog])
+                arrivals += self._contended(feeder, given[table.latest], given[table.changelog])
             else:
-                arrivals += [self._appended(feeder, table, batch) for batch in batches[table.tuples]]
+                arrivals += [self._appended(feeder, table, each) for each in given[table.tuples]]
                 drained += [(number, each.number) for each in moment.drained if each.topic == table.tuples]
             failures += feeder.failures
-        received = batches[self.generation.exchange] if self.generation.exchange else ()
-        messages = [content for batch in received for content in batch.values.to_pylist()]
+        received = given[self.generation.exchange] if self.generation.exchange else ()
+        messages = [content for each in received for content in each.batch.values.to_pylist()]
         now = moment.now * 1000
         outcome = self._dataflow(moment.task).step(state, now, arrivals, messages, drained)
         failures += outcome.failures
@@ -115,16 +115,20 @@ class ViewAgent:
             yield self._suspended(failures, moment)
 
     def _contended(
-        self, feeder: Feeder, latest: Sequence[Batch], changelog: Sequence[Batch]
+        self, feeder: Feeder, latest: Sequence[Delivery], changelog: Sequence[Delivery]
     ) -> list[Arrival]:
-        parts = [*map(Winners.of_records, latest), *filter(None, map(Winners.deletes_among, changelog))]
+        parts = [Winners.of_records(each.batch) for each in latest]
+        parts += filter(None, (Winners.deletes_among(each.batch) for each in changelog))
         if len(parts) > 1:
             parts = [Winners.merge(parts)]
         return [feeder.of_winners(self._tuples, winners) for winners in parts]
 
-    def _appended(self, feeder: Feeder, table: Table, batch: Batch) -> Arrival:
+    def _appended(self, feeder: Feeder, table: Table, delivery: Delivery) -> Arrival:
+        batch = delivery.batch
         if (rows := archived_rows(batch)) is None:
-            return feeder.of_tuples(self._tuples.read(table, batch))
+            tuples = self._tuples.read(table, batch)
+            delivery.vouch(not tuples.rejected)
+            return feeder.of_tuples(tuples)
         if rows.drop_columns(list(PSEUDO_COLUMNS)).schema != table.definition.schema.arrow:
             raise Fenced(f"{table.name} has changed, so its archive must be opened again.")
         arrival = int(batch.append_times.max()) * 1000

@@ -26,6 +26,7 @@ from rowtide_agents.roster import AnyAgent, built_in_agents
 from rowtide_agents.runner import Task
 from rowtide_agents.steps import Hosted
 from rowtide_agents.views import ViewAgent
+from rowtide_agents.vouching import Vouchers
 
 GROUP = "rowtide.workers"
 
@@ -50,6 +51,7 @@ class Worker:
         self._stuck: dict[Partition, Exception] = {}
         self._pulse = Pulse(engine.heartbeats)
         self._turns = Turns()
+        self._vouchers = Vouchers()
         self._hurried = False
 
     async def run(self) -> None:
@@ -162,7 +164,7 @@ class Worker:
                     partial(agent.run, partial(self._pulse.going, name)), agent, partition, membership
                 )
             else:
-                task = Task(self._engine, agent, partition.number, self._turns, on_commit)
+                task = Task(self._engine, agent, partition.number, self._turns, on_commit, self._vouchers)
                 await self._retry(task.run, agent, partition, membership)
 
     async def _retry(

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from rowtide.cache import CacheFile
 from rowtide.changelog import Checkpoint
 from rowtide.latest.lineage import STAMP_BYTES
@@ -45,7 +47,9 @@ class LatestStore:
             }
 
     def fold(self, winners: Winners | None, checkpoints: Mapping[int, Checkpoint]) -> None:
-        rows = zip(*(column.to_pylist() for column in winners or ()), strict=True)
+        # SQLite takes keys in order several times faster.
+        order = pc.sort_indices(winners.keys) if winners else None
+        rows = zip(*(column.take(order).to_pylist() for column in winners or ()), strict=True)
         with self._file.transaction() as connection:
             connection.executemany(_FOLD, rows)
             connection.executemany(_ADVANCE, ((number, *rest) for number, rest in checkpoints.items()))

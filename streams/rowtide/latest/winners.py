@@ -16,10 +16,10 @@ from rowtide import headers
 from rowtide.arrays import Integers, binary, keep, lengths, packed, pick, unpacked
 from rowtide.changelog import Checkpoint, StateChanges
 from rowtide.latest.lineage import STAMP_BYTES, WORD, lineages_in, ranked
-from rowtide.log import Batch, Records, Topic
+from rowtide.log import Batch, Partition, Records, Topic
 from rowtide.routing import by_key
 from rowtide.tuples import Tuples
-from rowtide_schemas.arrays import Mask, flags, present
+from rowtide_schemas.arrays import Mask, flags, numbers, present, spans
 from rowtide_schemas.keys import encode_keys
 
 _STAMP = np.dtype([("time", ">u8"), ("arrival", ">u8"), ("partition", ">u4"), ("offset", ">u8")])
@@ -111,17 +111,15 @@ class Winners(NamedTuple):
 
     @classmethod
     def merge(cls, parts: Sequence["Winners"]) -> "Winners":
-        return cls(*(pa.concat_arrays(column) for column in zip(*parts, strict=True))).best()
+        """The best of them all. Most lose, so their values are never copied."""
+        keys, stamps, *_ = zip(*parts, strict=True)
+        are_best = _are_best(pa.concat_arrays(keys), pa.concat_arrays(stamps))
+        kept = map(cls.keep, parts, np.split(are_best, np.cumsum(list(map(len, keys)))[:-1]))
+        return cls(*map(pa.concat_arrays, zip(*kept, strict=True)))
 
     def best(self) -> "Winners":
-        """One for each key, in key order."""
-        if len(self.keys) < 2:
-            return self
-        ranked = pa.record_batch({"key": self.keys, "stamp": self.stamps})
-        order = pc.sort_indices(ranked, [("key", "ascending"), ("stamp", "descending")])
-        keys = self.keys.take(order)
-        firsts = order.filter(np.append(True, flags(pc.not_equal(keys[1:], keys[:-1]))))
-        return Winners(*(column.take(firsts) for column in self))
+        """One for each key, in the order that they came."""
+        return self.keep(_are_best(self.keys, self.stamps))
 
     def keep(self, wanted: Mask) -> "Winners":
         return Winners(*(keep(column, wanted) for column in self))
@@ -136,9 +134,14 @@ class Winners(NamedTuple):
         return pc.if_else(self.values.is_null(), marked, self.stamps)
 
     def records(self, topic: Topic) -> list[Records]:
-        return by_key(
-            topic, self.keys, self.values, {headers.STAMP: self.stamps, headers.ORIGIN: self.origins}
-        )
+        return by_key(topic, self.keys, self.values, self._headers())
+
+    def records_for(self, partition: Partition) -> Records:
+        """For keys that all belong there."""
+        return Records(partition, self.values, self.keys, self._headers())
+
+    def _headers(self) -> dict[str, pa.Array]:
+        return {headers.STAMP: self.stamps, headers.ORIGIN: self.origins}
 
     def rows(self) -> Iterator[Contender]:
         return map(Contender, *(column.to_pylist() for column in self))
@@ -150,6 +153,26 @@ class Winners(NamedTuple):
     def locations(self) -> Integers:
         """Each one's partition and offset."""
         return locations_of(self.stamps)
+
+
+def _are_best(keys: pa.Array, stamps: pa.Array) -> Mask:
+    """Which stamp is the greatest of its key's. Their first words decide most, with no sorting."""
+    encoded = keys.dictionary_encode()
+    groups, count = numbers(encoded.indices).astype(np.int64), len(encoded.dictionary)
+    if count == len(keys):
+        return np.ones(count, bool)
+    offsets, data = spans(stamps)
+    times = np.ndarray(len(data) - 7, ">u8", data, strides=1)[offsets[:-1]].astype(np.uint64)
+    greatest = np.zeros(count, np.uint64)
+    np.maximum.at(greatest, groups, times)
+    rivals = np.flatnonzero(times == greatest[groups])
+    if len(rivals) > count:
+        rivals = rivals[numbers(pc.sort_indices(stamps.take(rivals)))]
+    last = np.zeros(count, np.int64)
+    np.maximum.at(last, groups[rivals], np.arange(len(rivals)))
+    result = np.zeros(len(keys), bool)
+    result[rivals[last]] = True
+    return result
 
 
 def renewed(stamps: pa.Array, now: int, *, keeping_times: bool) -> pa.Array:

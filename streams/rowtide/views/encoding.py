@@ -11,7 +11,7 @@ from rowtide.arrays import binary, keep, lengths
 from rowtide.state import State
 from rowtide.views.operators.base import Failure, as_json
 from rowtide.views.ordering import keys_of
-from rowtide.views.plan import OFFSET, PARTITION, Plan, as_written
+from rowtide.views.plan import OFFSET, PARTITION, Plan, Scan, walk
 from rowtide_schemas import arrays, codec
 from rowtide_schemas.arrays import Mask, flags, present
 from rowtide_schemas.conform import conform_column
@@ -29,8 +29,7 @@ class ResultEncoder:
         self._schema_id = schema_id
         self._salt = salt.encode()
         # What the query did not select must not be readable from its hidden key.
-        is_telling = any(as_written(name) not in (PARTITION, OFFSET) for name in plan.identity)
-        self._masks_key = definition.hides_key and is_telling
+        self._masks_key = definition.hides_key and not _places(plan).issuperset(plan.identity)
 
     def encode(
         self, state: State, rows: pa.RecordBatch, deleted: Mask
@@ -88,3 +87,10 @@ class ResultEncoder:
     def _digests(self, keys: pa.Array) -> pa.Array:
         salt = self._salt
         return binary([blake2b(salt + key, digest_size=_DIGEST_BYTES).digest() for key in keys.to_pylist()])
+
+
+def _places(plan: Plan) -> set[str]:
+    """The columns that only say where a tuple is in the log."""
+    scans = (node for node, _ in walk(plan.root) if isinstance(node, Scan))
+    named = (pair for scan in scans for pair in zip(scan.columns, scan.names, strict=True))
+    return {column for column, name in named if name in (PARTITION, OFFSET)}

@@ -95,9 +95,9 @@ def decode(partition: Partition, fetched: Fetched, position: int, until: int) ->
     reached, left_over = position, False
     try:
         for run, visible in _runs(partition, fetched, position):
-            if left_over := size > _FULL_BYTES:
-                break
             if visible and run.first_offset < until:
+                if left_over := size > _FULL_BYTES:
+                    break
                 runs.append(run)
                 records.append(run.records())
                 size += records[-1].nbytes
