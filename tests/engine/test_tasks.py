@@ -253,7 +253,7 @@ async def test_steps_shrink_after_a_failure_and_grow_under_a_backlog(engine, cou
     task, step, offsets = Task(engine, counting, 0), counting.step, []
 
     def checked_step(deliveries, state, moment):
-        for batch, arrivals in deliveries:
+        for batch, arrivals, _ in deliveries:
             assert batch.values == batch.keys() == batch.header("rowtide.echo")
             assert len(arrivals) == len(batch.values)
             offsets.extend(batch.offsets())

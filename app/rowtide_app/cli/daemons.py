@@ -1,12 +1,16 @@
 """What the commands that run until they are stopped share."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
-import sys
 from contextlib import suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_GLIBC_OPTIONS = {_M_TRIM_THRESHOLD: 128 * 2**20, _M_MMAP_THRESHOLD: 32 * 2**20, _M_ARENA_MAX: 1}
 
 
 def log_to_stderr() -> None:
@@ -20,9 +24,15 @@ def cancel_on_sigterm() -> None:
 
 
 def choose_allocator() -> None:
-    """Arrow's default keeps hundreds of megabytes that steps have freed. Call this before importing it."""
-    if sys.platform == "linux":
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    """One heap, which reuses what a batch has freed. Call this before importing Arrow.
+
+    As they come, the allocators keep a hoard for each thread, and yet have the kernel fault in every large
+    buffer afresh.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        for option, value in _GLIBC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def calm_the_collector() -> None:
