@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
-from functools import reduce
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.log import Partition, read_span
 from rowtide.state import Entries, Store, manifest
-from rowtide.state.sorting import NOTHING, merged, netted, size_of
+from rowtide.state.sorting import netted, overlaid
 
 _TRUSTED_SECONDS = 12 * 3600
 """Logs keep tombstones for a day, so an older copy may have missed some."""
@@ -74,14 +73,11 @@ class TaskState:
         entries = netted(keys, values)
         with self._used():
             self._store.add(entries)
-        # Merging only with the like in size keeps many small puts from each copying a large one.
-        while self._changes and size_of(self._changes[-1]) <= 2 * size_of(entries):
-            entries = merged(self._changes.pop(), entries)
         self._changes.append(entries)
 
     def take_changes(self, checkpoints: Mapping[str, Checkpoint]) -> StateChanges:
         """What has been put since the last call, netted by key."""
-        changes = reduce(lambda newer, older: merged(older, newer), reversed(self._changes), NOTHING)
+        changes = overlaid(self._changes)
         self._changes, self.checkpoints, self.size = [], checkpoints, self._store.size
         return StateChanges(*changes, checkpoints)
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from rowtide.arrays import binary
-from rowtide.state.sorting import order_of, places
+from rowtide.state.sorting import netted, order_of, overlaid, places
 
 SHAPES = {
     "alike": lambda chance: b"same",
@@ -26,3 +26,15 @@ def test_order_and_places_are_those_of_the_bytes(shape):
     assert order_of(binary([b"before", *keys])[1:]).tolist() == sorted(range(3000), key=keys.__getitem__)
     for held in (sorted(keys), sorted(keys)[1000:2000], []):
         assert places(binary(held), binary(sought)).tolist() == [bisect.bisect_left(held, k) for k in sought]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_layers_give_each_key_its_last_value(seed):
+    chance, layers = random.Random(seed), []
+    for number in range(chance.randrange(8)):
+        first = chance.randrange(20)
+        keys = [bytes(first + chance.randrange(5)) for _ in range(chance.randrange(5))]
+        layers.append({key: chance.choice([None, bytes([number])]) for key in keys})
+    keys, values = overlaid([netted(binary([*each]), binary([*each.values()])) for each in layers])
+    last = {key: value for layer in layers for key, value in layer.items()}
+    assert list(zip(keys.to_pylist(), values.to_pylist(), strict=True)) == sorted(last.items())

@@ -9,6 +9,7 @@ import pytest
 from rowtide.views.groups import Groups
 from rowtide.views.ordering import encode, keys_of
 from rowtide.views.packing import pack, unpack
+from rowtide.views.plan import Order
 from rowtide.views.types import arrow_types
 
 VALUES = {
@@ -53,6 +54,11 @@ def test_keys_rank_and_group_as_duckdb_does_and_rows_survive(defined, sql_type):
         assert [sorted(set(keys)).index(key) + 1 for key in keys] == expected.to_pylist()
         assert not any(one.startswith(other) for one, other in itertools.permutations(set(keys), 2))
         assert all(key[0] != 0xFF for key in keys)
+        order = Order(column="v", descending=descending, nulls_first=nulls_first)
+        without_nulls = keys_of(pa.record_batch({"v": values.drop_null()}), [order], prefix=b"p")
+        assert without_nulls.to_pylist() == [
+            b"p" + k for k, v in zip(keys, values, strict=True) if v.is_valid
+        ]
 
     rows = pa.record_batch({"v": values.take(np.arange(3000) % len(values)), "w": np.arange(3000) // 7 * 3})
     for names in (["v"], ["v", "w"], ["w", "v", "w"]):

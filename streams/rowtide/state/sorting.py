@@ -113,6 +113,23 @@ def merged(older: Entries, newer: Entries) -> Entries:
     return taken(joined([older, newer]), order)
 
 
+def overlaid(layers: Sequence[Entries]) -> Entries:
+    """All of them, with the last value of each key. Only those whose stretches of keys overlap are merged."""
+    bounds = [(e.keys[0].as_py(), e.keys[-1].as_py(), n) for n, e in enumerate(layers) if len(e.keys)]
+    overlapping, reached = list[list[int]](), b""
+    for first, last, number in sorted(bounds):
+        if not overlapping or first > reached:
+            overlapping.append([])
+        overlapping[-1].append(number)
+        reached = max(reached, last)
+    return joined([_by_halves([layers[number] for number in sorted(each)]) for each in overlapping])
+
+
+def _by_halves(layers: Sequence[Entries]) -> Entries:
+    half = len(layers) // 2
+    return merged(_by_halves(layers[:half]), _by_halves(layers[half:])) if half else layers[0]
+
+
 def joined(parts: Sequence[Entries]) -> Entries:
     if len(parts) < 2:
         return parts[0] if parts else NOTHING

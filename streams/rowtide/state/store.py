@@ -134,8 +134,10 @@ class Store:
             rows = rows[unsorted]
             return _clipped(rows[:count], np.maximum(rows[:count], rows[count:]), reach, reverse)
 
-        seen = reduce(merged, (run.read(covered(*nearest(run.rows_of(bounds)))) for run in self._runs))
-        if limit == _ALL and not seen.values.null_count:
+        parts = [run.read(covered(*nearest(run.rows_of(bounds)))) for run in self._runs]
+        seen = reduce(merged, parts)
+        is_no_more = limit == _ALL or (reach == limit and sum(len(part.keys) > 0 for part in parts) < 2)
+        if is_no_more and not seen.values.null_count:
             return seen, np.zeros(count, np.bool_)
         # A key among the nearest of all runs is among the nearest of each, so these are right.
         starts, stops = nearest(places(seen.keys, bounds))

@@ -16,7 +16,7 @@ from rowtide.views.operators import aggregate, asof, exchange, join, partitioned
 from rowtide.views.operators.base import DAWN, Failure, Flow, Message, Operator, Site, Turn
 from rowtide.views.operators.clock import Clock, Place
 from rowtide.views.operators.sources import Appended, Contended, History, Latest
-from rowtide.views.ordering import joined, keys_of
+from rowtide.views.ordering import keys_of
 from rowtide.views.plan import Node, Plan
 from rowtide.views.types import arrow_types
 from rowtide_schemas.arrays import Mask
@@ -114,7 +114,7 @@ class Dataflow:
             changes, removed = changes.take(np.append(netted.removed, netted.added)), len(netted.removed)
         columns = {name: changes[column] for name, column in plan.outputs.items()}
         if HIDDEN_KEY in plan.key:
-            columns[HIDDEN_KEY] = joined(b"\1", keys_of(changes, plan.identity))
+            columns[HIDDEN_KEY] = keys_of(changes, plan.identity, prefix=b"\1")
         return pa.record_batch(columns), np.arange(len(changes)) < removed
 
 

@@ -24,14 +24,21 @@ _WORTH_A_MATRIX = 2000
 _scalar = lru_cache(maxsize=1024)(arrays.scalar)
 
 
-def keys_of(rows: pa.RecordBatch, columns: Iterable[str | Order]) -> pa.Array:
-    parts = [
-        encode(rows[each])
+def keys_of(rows: pa.RecordBatch, columns: Iterable[str | Order], *, prefix: bytes = b"") -> pa.Array:
+    orders = [
+        (rows[each], False, False)
         if isinstance(each, str)
-        else encode(rows[each.column], descending=each.descending, nulls_first=each.nulls_first)
+        else (rows[each.column], each.descending, each.nulls_first)
         for each in columns
     ]
-    return joined(*parts) if parts else arrays.repeat(arrays.scalar(b""), len(rows))
+    if all(is_whole(values.type) and not values.null_count for values, _, _ in orders):
+        blocks = list[Numbers | bytes]([prefix])
+        for values, descending, _ in orders:
+            digits = _big_endian(values)
+            blocks += [bytes([0xFF - _VALUE]), ~digits] if descending else [bytes([_VALUE]), digits]
+        return from_matrix(len(rows), blocks)
+    parts = [encode(values, descending=down, nulls_first=first) for values, down, first in orders]
+    return joined(*filter(None, [prefix]), *parts)
 
 
 def joined(*parts: pa.Array | bytes) -> pa.Array:
@@ -145,7 +152,7 @@ def from_matrix(count: int, blocks: Sequence[Numbers | bytes]) -> pa.Array:
 
 def as_items(block: Numbers) -> Numbers:
     """Each row of bytes as one item, which numpy copies several times faster."""
-    return block.view(f"V{block.shape[1]}")
+    return block.view(f"V{block.shape[1]}") if block.shape[1] > 1 else block
 
 
 def concatenated(counts: Numbers, items: pa.Array) -> pa.Array:

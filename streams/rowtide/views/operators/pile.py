@@ -44,8 +44,8 @@ class Pile:
         *starts, count = accumulate(map(len, blocks), initial=0)
         newest = np.maximum.reduceat(numbers(rows[self._expiry.column])[:count], starts)
         keys = joined(_encoded(newest), keys_of(rows.take(starts), self._key))
-        contents = [np.frombuffer(block.serialize(), np.uint8) for block in blocks]
-        values = from_spans(np.array([*map(len, contents)]), np.concatenate(contents), pa.binary())
+        contents = (block.serialize() for block in blocks)
+        values = pa.concat_arrays([from_spans(np.array([len(each)]), each, pa.binary()) for each in contents])
         state.put(joined(self._labels, keys), binary([b""] * len(keys)))
         state.put(joined(self._blocks, keys), values)
         return rows[count:]
@@ -61,8 +61,8 @@ class Pile:
     def expire(self, state: State, closed: int) -> None:
         last = closed - self._expiry.lag
         if last > DAWN and len(keys := self._listed(state, high=_encoded([last]))):
-            both = pa.concat_arrays([joined(self._labels, keys), joined(self._blocks, keys)])
-            state.put(both, pa.nulls(len(both), pa.binary()))
+            for prefix in (self._labels, self._blocks):
+                state.put(joined(prefix, keys), pa.nulls(len(keys), pa.binary()))
 
     def _listed(self, state: State, low: pa.Array = _ANY, high: pa.Array = _ANY) -> pa.Array:
         labels = state.scan(joined(self._labels, low), after(joined(self._labels, high))).keys

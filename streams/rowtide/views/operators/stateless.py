@@ -10,7 +10,7 @@ from rowtide.views import plan
 from rowtide.views.changes import SIGN, beside, concat, expand, nulls
 from rowtide.views.operators.base import Flow, Operator, Site, Turn, with_sign
 from rowtide.views.operators.evaluation import Evaluation
-from rowtide.views.ordering import joined, keys_of
+from rowtide.views.ordering import keys_of
 from rowtide_schemas.arrays import from_numbers, numbers, present
 
 _INFINITY = 2**63 - 1
@@ -79,7 +79,7 @@ class Union(Operator):
         for number, (branch, (changes, _)) in enumerate(zip(self._node.branches, flows, strict=True)):
             names = branch.names
             if identity := self._node.identity:
-                keys = joined(number.to_bytes(2), keys_of(changes, branch.key))
+                keys = keys_of(changes, branch.key, prefix=number.to_bytes(2))
                 changes, names = changes.append_column(identity, keys), (*names, identity)
             parts.append(_renamed(changes, names, self.schema))
         return Flow(concat(parts), min(flow.closed for flow in flows))
