@@ -11,7 +11,9 @@ import pytest
 import rowtide
 from rowtide.publishing.log_target import LogTarget
 from tests.engine.helpers import JOBS, job, tuples
+from tests.proxies import Proxy
 from tests.serving import ServerProcess
+from tests.support import eventually
 
 
 class Relay:
@@ -62,6 +64,24 @@ async def test_a_lost_answer_repeats_the_request_and_not_its_effect(server):
         relay.losses = 1
         with pytest.raises(rowtide.ServerUnavailable, match="may or may not have taken effect"):
             await db.execute("DROP TABLE jobs")
+
+
+async def test_a_connection_that_falls_silent_is_replaced_within_the_timeout(server, monkeypatch):
+    monkeypatch.setattr("rowtide.remote.subscription._LEAST_SILENCE_SECONDS", 0)
+    async with (
+        Proxy([httpx.URL(server.url).port]) as proxy,
+        rowtide.aio.connect(f"http://127.0.0.1:{proxy.port}", timeout=4) as db,
+        rowtide.aio.connect(server.url) as other,
+    ):
+        await db.execute(JOBS)
+        async with db.continuous("SELECT job_id FROM jobs") as changes, asyncio.timeout(3.9):
+            proxy.silent = True
+            publishing = asyncio.create_task(db.publish("jobs", job(2)))
+            await other.publish("jobs", job(1))
+            await eventually(lambda: proxy.harmed >= 2)
+            proxy.silent = False
+            await publishing
+            assert {(await anext(changes)).row["job_id"] for _ in range(2)} == {1, 2}
 
 
 async def test_a_small_publish_meets_the_table_as_it_is_now(server):

@@ -126,10 +126,10 @@ class _Served:
 
     async def _post(self, action: str, headers: dict[str, str] | None = None, **request: Any) -> bytes:
         """One attempt, since the worker retries and says that it does."""
-        headers = self._headers | (headers or {})
+        headers, silence = self._headers | (headers or {}), self._transport.timeout + _PATIENCE_SECONDS
         try:
             async with self._transport.stream(
-                "POST", f"/v1/mirror/{action}", headers=headers, patience=_PATIENCE_SECONDS, **request
+                "POST", f"/v1/mirror/{action}", headers=headers, silence=silence, **request
             ) as response:
                 return await response.aread()
         except Interrupted as interruption:

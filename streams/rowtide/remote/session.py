@@ -42,7 +42,7 @@ class RemoteSession:
         self.user: str = caller["account"]
         self.duck = open_duck(None, per_batch=True)
         self._transport = transport
-        self._query_seconds = caller["limits"]["max_query_seconds"]
+        self._query_silence = transport.timeout + caller["limits"]["max_query_seconds"]
         self._keys = Keys()
         self._targets = Targets(transport, self._keys)
 
@@ -85,7 +85,7 @@ class RemoteSession:
     async def _download(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> tuple[Result, str]:
         with tempfile.SpooledTemporaryFile(_MEMORY_BYTES, prefix="rowtide-") as content:
             async with self._transport.stream(
-                "POST", "/v1/statements", body=body, headers=headers, patience=self._query_seconds
+                "POST", "/v1/statements", body=body, headers=headers, silence=self._query_silence
             ) as response:
                 async for piece in response.aiter_bytes():
                     content.write(piece)
@@ -135,7 +135,7 @@ class RemoteSession:
             "POST",
             f"{table_path(name)}/suspense/{how}",
             body={"ids": listed},
-            patience=self._query_seconds,
+            silence=self._query_silence,
             repeatable=False,
         )
 

@@ -14,7 +14,7 @@ from rowtide.subscriptions.changes import Changes
 from rowtide.subscriptions.tokens import Token
 from rowtide.tasks import cancel_all
 
-_PATIENCE_SECONDS = 10
+_LEAST_SILENCE_SECONDS = 10
 """Longer than the server leaves between progress marks."""
 _LONGEST_PAUSE_SECONDS = 0.1
 
@@ -76,10 +76,10 @@ class RemoteSubscription:
 
     async def _listen(self) -> None:
         """Returns when a connection that worked is lost, so that the timeout starts afresh."""
-        heard = 0
+        heard, silence = 0, max(self._transport.timeout / 2, _LEAST_SILENCE_SECONDS)
         try:
             async with self._transport.stream(
-                "POST", "/v1/subscribe", body=self._request, headers=self._headers, patience=_PATIENCE_SECONDS
+                "POST", "/v1/subscribe", body=self._request, headers=self._headers, silence=silence
             ) as response:
                 self.warnings += json.loads(response.headers.get("Rowtide-Warnings", "[]"))
                 self.key = json.loads(response.headers.get("Rowtide-Key", "[]"))

@@ -19,6 +19,7 @@ from rowtide.settings import Settings
 T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 2
+_SLOWEST_BYTES_A_SECOND = 2**20
 _TRY_AGAIN = (502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
@@ -60,6 +61,10 @@ class Transport:
 
     async def call(self, method: str, path: str, *, repeatable: bool = True, **request: Any) -> Any:
         """The JSON answer to a request."""
+        if repeatable:
+            # A connection may have died without a word, so time is left for trying another.
+            size = len(request.get("content", b""))
+            request["silence"] = self.timeout / 2 + size / _SLOWEST_BYTES_A_SECOND
 
         async def attempt() -> Any:
             async with self.stream(method, path, **request) as response:
@@ -96,14 +101,14 @@ class Transport:
         *,
         body: Any = None,
         headers: Mapping[str, str] | None = None,
-        patience: float = 0,
+        silence: float | None = None,
         **request: Any,
     ) -> AsyncIterator[httpx.Response]:
-        """One attempt, for `persist`. `body` goes as JSON, and `patience` lengthens the silence allowed."""
+        """One attempt, for `persist`. `body` goes as JSON, and `silence` is the longest wait for bytes."""
         if body is not None:
             request["content"] = json.dumps(body).encode()
             headers = {"Content-Type": "application/json", **(headers or {})}
-        timeout = httpx.Timeout(self.timeout, read=self.timeout + patience)
+        timeout = httpx.Timeout(self.timeout, read=silence or self.timeout)
         try:
             async with self._client.stream(
                 method, self._url_of(path), headers=headers, timeout=timeout, **request
