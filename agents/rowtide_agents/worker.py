@@ -9,7 +9,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from rowtide.engine import Engine
-from rowtide.errors import ConnectorError, Error, Fenced, Outage
+from rowtide.errors import (
+    CacheError,
+    ConnectorError,
+    Error,
+    Fenced,
+    LogError,
+    Outage,
+    PositionLost,
+    TopicGone,
+)
 from rowtide.heartbeats import WORKERS, TaskName
 from rowtide.log import Membership, Partition, Topic
 from rowtide.suspense.entries import ENTRY
@@ -32,7 +41,9 @@ GROUP = "rowtide.workers"
 
 _TICK_SECONDS = 0.2
 _HOUSEKEEPING_SECONDS = 30
-_LONGEST_BACKOFF_SECONDS = 30
+_LONGEST_BACKOFF_SECONDS = 15
+_LONGEST_STORAGE_BACKOFF_SECONDS = 4
+"""A fault of the log or of the disk stops every task, and all must be back soon after it ends."""
 _PAUSE_AFTER_FAILURE_SECONDS = 2
 _CUT_OVER = -1
 """The number of the task that cuts over to a view's replacement. It goes with that agent's first."""
@@ -172,7 +183,7 @@ class Worker:
     ) -> None:
         loop, backoff = asyncio.get_running_loop(), _TICK_SECONDS
         while True:
-            started, asked = loop.time(), 0.0
+            started, asked, longest = loop.time(), 0.0, _LONGEST_STORAGE_BACKOFF_SECONDS
             try:
                 if partition._replace(number=max(0, partition.number)) in membership.assigned:
                     return await work()
@@ -182,15 +193,16 @@ class Worker:
             except Exception as error:
                 await self._report(agent, partition, error)
                 asked = error.retry_after if isinstance(error, Outage) else 0
-            backoff = _TICK_SECONDS if loop.time() - started > _LONGEST_BACKOFF_SECONDS else backoff
+                longest = longest if _may_be_storage(error) else _LONGEST_BACKOFF_SECONDS
+            backoff = _TICK_SECONDS if loop.time() - started > longest else min(backoff, longest)
             await asyncio.sleep(max(backoff, asked))
-            backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+            backoff *= 2
             # A worker that was paused may have lost the task, and must not fence its new owner.
             while True:
                 with suppress(Error):
                     await membership.rejoin()
                     break
-                await asyncio.sleep(backoff)
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
 
     async def _is_outdated(self, agent: Hosted) -> bool:
         """Whether a statement has stopped it, so that its task is about to be ended."""
@@ -215,6 +227,10 @@ class Worker:
         # Another system's outage may last for hours, which is too long to wait for idleness.
         if isinstance(error, ConnectorError) or not (isinstance(error, Error) and error.transient):
             self._stuck[partition] = error
+
+
+def _may_be_storage(error: Exception) -> bool:
+    return isinstance(error, CacheError | LogError) and not isinstance(error, TopicGone | PositionLost)
 
 
 def _is_altered(agent: Hosted, agents: Mapping[Topic, AnyAgent]) -> bool:

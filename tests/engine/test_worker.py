@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -150,6 +151,31 @@ async def test_a_task_that_fails_on_another_worker_ends_the_wait_for_idleness(db
         with pytest.raises(rowtide.Error, match=r"latest\(main.jobs\) is failing on .*division by zero"):
             await asyncio.wait_for(work(engine), 8)
     await other.close()
+
+
+@pytest.mark.parametrize(
+    ("error", "longest"),
+    [(rowtide.LogError, 4), (rowtide.CacheError, 4), (rowtide.Fenced, 4), (KeyError, 15)],
+)
+async def test_a_task_is_tried_again_soon_however_long_it_has_failed(tmp_path, monkeypatch, error, longest):
+    async def fail(_):
+        raise error("It goes on and on.")
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+        await asyncio.sleep(0.001)
+
+    pauses = []
+    monkeypatch.setattr("rowtide_agents.worker.Task.run", fail)
+    monkeypatch.setattr("rowtide_agents.worker._HOUSEKEEPING_SECONDS", 0)
+    monkeypatch.setattr("rowtide_agents.worker.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
+    async with rowtide.aio.connect(tmp_path) as db:
+        await db.execute("CREATE TABLE t (n INT) WITH (partitions = 1)")
+    engine = await Engine.open(Settings.load(url=str(tmp_path)))
+    async with running(Worker(engine).run()):
+        await eventually(lambda: sum(pause >= longest for pause in pauses) > 3)
+    await engine.close()
+    assert max(pauses) == longest
 
 
 async def test_housekeeping_reports_a_failure_and_goes_on(engine, monkeypatch, caplog):
