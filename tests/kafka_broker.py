@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from deploy.kafka.broker import Broker
+from deploy.kafka.broker import HOST, Broker, free_port, new_cluster_id
 
 TIMEOUT = 30
 KAFKAS_OWN_TOPICS = {"__consumer_offsets", "__transaction_state", "__share_group_state"}
@@ -37,12 +37,43 @@ QUICK_JAVA = (
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",  # It says when it has started.
 )
 
+QUICK_FAILOVER = {"broker.heartbeat.interval.ms": 300, "broker.session.timeout.ms": 4000}
 EAGER_COMPACTION = {"segment.ms": "50", "max.compaction.lag.ms": "50", "min.cleanable.dirty.ratio": "0"}
 
 
 def quick_broker(folder: Path, settings: Mapping[str, object] | None = None, **options: Any) -> Broker:
     """A broker tuned for tests, on free ports and not yet started."""
     return Broker(folder, settings={**QUICK_SETTINGS, **(settings or {})}, java_options=QUICK_JAVA, **options)
+
+
+def quick_cluster(folder: Path, settings: Mapping[str, object], size: int = 3) -> list[Broker]:
+    """Brokers that are controllers too, so that any one of three may fail. They must be started together."""
+    controllers, cluster_id = {node + 1: f"{HOST}:{free_port()}" for node in range(size)}, new_cluster_id()
+    shared = {
+        "controller.quorum.voters": ",".join(f"{node}@{address}" for node, address in controllers.items()),
+        "offsets.topic.replication.factor": size,
+        "transaction.state.log.replication.factor": size,
+        "transaction.state.log.min.isr": size // 2 + 1,
+        **settings,
+    }
+    brokers = [quick_broker(folder / f"broker-{node}", shared, cluster_id=cluster_id) for node in controllers]
+    for broker, (node, controller) in zip(brokers, controllers.items(), strict=True):
+        broker.settings |= {
+            "node.id": node,
+            "listeners": f"PLAINTEXT://{broker.address},CONTROLLER://{controller}",
+        }
+    return brokers
+
+
+def listen_behind(broker: Broker, proxy_port: int) -> int:
+    """Give a broker a second port, which it returns, whose clients are told to come through the proxy."""
+    port = free_port()
+    broker.settings |= {
+        "listeners": f"{broker.settings['listeners']},PROXIED://{HOST}:{port}",
+        "advertised.listeners": f"PLAINTEXT://{broker.address},PROXIED://{HOST}:{proxy_port}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    }
+    return port
 
 
 class Admin:

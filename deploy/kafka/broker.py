@@ -77,8 +77,24 @@ class Broker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    @property
+    def process(self) -> subprocess.Popen[bytes] | None:
+        return self._process
+
     def start(self) -> None:
         """Return once the broker is ready for clients."""
+        self.launch()
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not self.is_ready():
+                if time.monotonic() > deadline:
+                    raise self._did_not_start()
+                time.sleep(0.05)
+        except BaseException:
+            self.kill()
+            raise
+
+    def launch(self) -> None:
         require_program("java")
         if not is_free(self.port):
             raise BrokerError(f"Port {self.port} is in use. Is Kafka running already?")
@@ -93,11 +109,11 @@ class Broker:
             self._process = subprocess.Popen(
                 [*java, "kafka.Kafka", str(properties)], stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        try:
-            self._wait_until_ready(self._process)
-        except BaseException:
-            self.kill()
-            raise
+
+    def is_ready(self) -> bool:
+        if self._process is None or self._process.poll() is not None:
+            raise self._did_not_start()
+        return "Kafka Server started" in self.log_file.read_text(errors="replace")
 
     def wait(self) -> None:
         """Block while the broker runs."""
@@ -118,12 +134,9 @@ class Broker:
             self._process.wait()
             self._process = None
 
-    def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        while "Kafka Server started" not in (log := self.log_file.read_text(errors="replace")):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise BrokerError(f"Kafka did not start. {self.log_file} ends:\n{last_lines(log)}")
-            time.sleep(0.05)
+    def _did_not_start(self) -> BrokerError:
+        log = self.log_file.read_text(errors="replace")
+        return BrokerError(f"Kafka did not start. {self.log_file} ends:\n{last_lines(log)}")
 
 
 def fetch_kafka() -> Path:

@@ -7,98 +7,42 @@ from contextlib import suppress
 
 import pytest
 
-from deploy.kafka.broker import HOST, free_port, new_cluster_id
+from deploy.kafka.broker import HOST, free_port
 from rowtide.errors import LogUnavailable, TopicGone
 from rowtide.log import open_log
-from tests.kafka_broker import Admin, quick_broker
+from tests.kafka_broker import QUICK_FAILOVER, Admin, listen_behind, quick_broker, quick_cluster
 from tests.log.contract import commit, create, numbered, read_values, records, take
+from tests.proxies import END_TRANSACTION, PRODUCE, KafkaProxy, kind_of
 from tests.support import eventually
 
-PRODUCE, END_TRANSACTION = 0, 26
-
-
-class Proxy:
-    """Relays requests to the test's broker, and breaks the connection under chosen ones."""
-
-    def __init__(self, broker_port):
-        self.silent = False
-        self.lose_request = self.lose_response = None
-        self.lost_request = b""
-        self._broker_port = broker_port
-        self._relays = set()
-
-    def accept(self, reader, writer):
-        self._relays.add(asyncio.create_task(self._relay(reader, writer)))
-
-    async def deliver_lost_request(self):
-        reader, writer = await asyncio.open_connection(HOST, self._broker_port)
-        writer.write(self.lost_request)
-        await read_frame(reader)
-        writer.close()
-
-    async def close(self):
-        for relay in self._relays:
-            relay.cancel()
-        await asyncio.gather(*self._relays, return_exceptions=True)
-
-    async def _relay(self, from_client, to_client):
-        to_broker = None
-        try:
-            from_broker, to_broker = await asyncio.open_connection(HOST, self._broker_port)
-            while True:
-                request = await read_frame(from_client)
-                kind = int.from_bytes(request[4:6])
-                if self.silent:
-                    continue
-                if kind == self.lose_request:
-                    self.lose_request, self.lost_request = None, request
-                    return
-                to_broker.write(request)
-                response = await read_frame(from_broker)
-                if kind == self.lose_response:
-                    self.lose_response = None
-                    return
-                to_client.write(response)
-        finally:
-            for writer in filter(None, (to_client, to_broker)):
-                writer.close()
-
-
-async def read_frame(reader):
-    size = await reader.readexactly(4)
-    return size + await reader.readexactly(int.from_bytes(size))
-
 
 @pytest.fixture(scope="module")
-def ports():
-    return {"proxy": free_port(), "behind proxy": free_port()}
-
-
-@pytest.fixture(scope="module")
-def broker(kafka_programs, tmp_path_factory, ports):
+def broker(kafka_programs, tmp_path_factory):
     """It would create any topic that a client asked about."""
     broker = quick_broker(tmp_path_factory.mktemp("faults"), {"auto.create.topics.enable": "true"})
-    broker.settings["listeners"] += f",PROXIED://{HOST}:{ports['behind proxy']}"
-    broker.settings |= {
-        "advertised.listeners": f"PLAINTEXT://{broker.address},PROXIED://{HOST}:{ports['proxy']}",
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT",
-    }
-    broker.start()
     yield broker
     broker.kill()
 
 
+@pytest.fixture(scope="module")
+def ports(broker):
+    """The proxy's, and the one behind it."""
+    outer = free_port()
+    inner = listen_behind(broker, outer)
+    broker.start()
+    return outer, inner
+
+
 @pytest.fixture
-async def proxy(broker, ports):
-    proxy = Proxy(ports["behind proxy"])
-    async with await asyncio.start_server(proxy.accept, HOST, ports["proxy"]):
+async def proxy(ports):
+    outer, inner = ports
+    async with KafkaProxy([inner], outer) as proxy:
         yield proxy
-        await proxy.close()
 
 
 @pytest.fixture
-def url(proxy, ports):
-    return f"kafka://{HOST}:{ports['proxy']}"
+def url(proxy):
+    return f"kafka://{HOST}:{proxy.port}"
 
 
 @pytest.fixture
@@ -127,7 +71,7 @@ async def test_a_lost_acknowledgement_repeats_nothing(log, proxy, partition):
 
 
 async def test_a_delayed_commit_cannot_end_the_next_transaction(log, proxy, partition, name):
-    proxy.lose_request = END_TRANSACTION
+    proxy.lose_request = lambda request: kind_of(request) == END_TRANSACTION
     async with log.writer(name) as writer:
         await commit(writer, records(partition, b"whole"))
         with pytest.raises(LogUnavailable):
@@ -172,6 +116,19 @@ async def test_every_call_gives_up_on_a_silent_broker_and_the_log_recovers(url, 
         await log.append([records(partition, b"after")])
         assert await take(reader, 1) == [b"after"]
     await log.close()
+
+
+async def test_a_writer_does_not_hammer_a_broker_that_is_down(log, proxy, partition, caplog):
+    def goes_down(request):
+        if kind_of(request) == PRODUCE:
+            proxy.refusing = True
+            asyncio.get_running_loop().call_later(1, setattr, proxy, "refusing", False)
+        return proxy.refusing
+
+    proxy.lose_request = goes_down
+    await log.append([records(partition, b"once")])
+    assert await read_values(log, partition) == [b"once"]
+    assert 0 < caplog.text.count("Unable connect") < 10
 
 
 async def test_nothing_listening_is_unavailable():
@@ -250,7 +207,7 @@ async def assert_rides_through(log, topic, name, fault):
     assert len(stored) == len(values) + topic.partition_count + 1
 
 
-async def test_a_restart_is_ridden_through(broker, name):
+async def test_a_restart_is_ridden_through(broker, ports, name):
     async def restart():
         broker.stop()
         await asyncio.to_thread(broker.start)
@@ -262,22 +219,7 @@ async def test_a_restart_is_ridden_through(broker, name):
 
 @pytest.fixture
 def three_brokers(kafka_programs, tmp_path):
-    controller, cluster_id = f"{HOST}:{free_port()}", new_cluster_id()
-    shared = {
-        "controller.quorum.voters": f"1@{controller}",
-        "offsets.topic.replication.factor": 3,
-        "transaction.state.log.replication.factor": 3,
-        "broker.heartbeat.interval.ms": 300,
-        "broker.session.timeout.ms": 4000,
-    }
-    brokers = [quick_broker(tmp_path / str(node), shared, cluster_id=cluster_id) for node in range(3)]
-    for node, broker in enumerate(brokers, start=1):
-        broker.settings |= {
-            "node.id": node,
-            "process.roles": "broker,controller" if node == 1 else "broker",
-            "listeners": f"PLAINTEXT://{broker.address}"
-            + (f",CONTROLLER://{controller}" if node == 1 else ""),
-        }
+    brokers = quick_cluster(tmp_path, QUICK_FAILOVER)
     try:
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda broker: broker.start(), brokers))

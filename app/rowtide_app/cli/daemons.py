@@ -15,6 +15,8 @@ _GLIBC_OPTIONS = {_M_TRIM_THRESHOLD: 128 * 2**20, _M_MMAP_THRESHOLD: 32 * 2**20,
 
 def log_to_stderr() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    # It tells of every retry of every task. Whatever does not pass is raised, and is logged once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
 def cancel_on_sigterm() -> None:

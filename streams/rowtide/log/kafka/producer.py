@@ -31,6 +31,7 @@ _Encoded = list[tuple[Partition, RecordBatch]]
 
 TRANSACTION_TIMEOUT_MS = 10_000
 _RETRY_MS = 20
+_LONGEST_RECONNECT_SECONDS = 1.0
 _STALL_SECONDS = 0.25
 _LAST_ABORT_SECONDS = 1.0
 _INLINE_BYTES = 256 * 1024
@@ -164,9 +165,12 @@ class Producer:
             for (topic, number), batch in batches:
                 receipts.append(await self._kafka.send_batch(batch, topic.name, partition=number))
             encoded = await self._encode(next_wave)
-            return min(receipt.timestamp for receipt in await asyncio.gather(*receipts)), encoded
-        finally:
-            await cancel_all(receipts)
+            return min([(await asyncio.shield(each)).timestamp for each in receipts]), encoded
+        except BaseException:
+            # A batch whose receipt was cancelled would complain, if it failed, that nobody had looked.
+            for receipt in receipts:
+                receipt.add_done_callback(lambda done: done.cancelled() or done.exception())
+            raise
 
     async def _enlist(self) -> None:
         while not await self._sender._do_add_offsets_to_txn(self.name):
@@ -273,11 +277,22 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         self.cluster = metadata
         self.lost_an_ending = False
         self._log_cluster = cluster
+        self._pauses: dict[int, float] = {}
 
     async def bootstrap(self) -> None:
         while not await self._metadata_update(self.cluster, ()):
             pass
         self._sync_task = asyncio.create_task(self._md_synchronizer())
+
+    async def ready(self, node_id: int, **options: Any) -> bool:
+        """Each task has a producer, and aiokafka would have each knock at a dead broker 50 times a second."""
+        if await super().ready(node_id, **options):
+            self._pauses.pop(node_id, None)
+            return True
+        pause = self._pauses.get(node_id, _RETRY_MS / 1000)
+        self._pauses[node_id] = min(2 * pause, _LONGEST_RECONNECT_SECONDS)
+        await asyncio.sleep(pause)
+        return False
 
     async def send(self, node_id: int, request: Any, **options: Any) -> Any:
         pause = 0.001
