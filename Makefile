@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests keep their files in memory where there is room, which halves the brokers' work.
 SCRATCH ?= $(shell findmnt -bno AVAIL,OPTIONS /dev/shm 2>/dev/null | awk '$$1 > 8e9 && !/noexec/ { print "/dev/shm"; exit }')
 
-.PHONY: install demo test lint bench kafka moto constraints
+.PHONY: install demo test lint bench chaos kafka moto constraints
 
 install: .venv/installed
 
@@ -29,6 +29,11 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.race
 	$(BIN)/python -m benchmarks
+
+# For example: make chaos LOG=kafka SEED=7 FAULTS=150 KINDS='kill-broker cut'
+chaos: install
+	$(if $(SCRATCH),TMPDIR=$(SCRATCH)) $(BIN)/python -m tests.chaos $(if $(LOG),--log $(LOG)) \
+		$(if $(SEED),--seed $(SEED)) $(if $(FAULTS),--faults $(FAULTS)) $(if $(KINDS),--kinds $(KINDS))
 
 # An S3 server for the tests. It has its own environment, so that it has no say in Rowtide's versions.
 moto: .venv/moto/installed

@@ -29,6 +29,7 @@ from tests.support import require
 
 LONGEST_FILES = [
     "connectors/test_pgbench.py",
+    "chaos/test_short_runs.py",
     "views/test_grid_trace.py",
     "cli/test_grid_trace.py",
     "deploy/test_compose.py",
