@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 import sqlite3
 from datetime import UTC, datetime, timedelta
 
@@ -132,6 +133,19 @@ async def test_resuming_gives_the_last_change_of_each_key_and_no_snapshot(url):
     async with rowtide.aio.connect(url) as db, db.continuous(RICH, resume=subscription.token) as resumed:
         changes = told(await drain(resumed, db, "accounts"))
     assert sorted(changes) == [("delete", 2, None), ("delete", 3, None), ("upsert", 1, 2002)]
+
+
+async def test_deleting_the_cache_under_a_running_feed_loses_no_row(direct, private_cache):
+    await direct.execute(f"{ACCOUNTS}; INSERT INTO accounts VALUES (1, 2000)")
+    async with direct.continuous(RICH) as running:
+        await drain(running, direct, "accounts")
+        token = running.token
+        shutil.rmtree(private_cache)
+        await direct.publish("accounts", balances((2, 3000)))
+        async with direct.continuous(RICH, resume=token) as resumed, direct.continuous(RICH) as new:
+            for subscription in (resumed, running):
+                assert told(await drain(subscription, direct, "accounts")) == [("upsert", 2, 3000)]
+            assert Copy().apply(await drain(new, direct, "accounts")) == await fresh(direct, RICH)
 
 
 async def test_without_history_only_a_query_by_key_can_go_on(direct, tmp_path):

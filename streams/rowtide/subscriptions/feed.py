@@ -176,11 +176,17 @@ class KeyedFeed(Feed):
 
     @asynccontextmanager
     async def frozen(self) -> AsyncIterator[LatestStore]:
-        """The winners at the place where the feed is as the block begins. The feed goes on meanwhile."""
+        """The winners at the place where the feed is as the block begins. The feed goes on meanwhile.
+
+        If the feed has ended by then, they mean nothing.
+        """
         with closing(await asyncio.to_thread(LatestStore, self._store.path)) as store:
             await self._expire()
             async with self._stepping:
                 store.hold_still()
+                if not self.ended and store.checkpoints() != self._store.checkpoints():
+                    # The cache has been deleted under the feed, so this is another file.
+                    self._task.cancel()
             yield store
 
     def tick(self) -> None:
