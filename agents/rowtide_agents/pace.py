@@ -12,7 +12,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _WORK_SECONDS = 0.7
-_LONGEST_OVERHEAD_SECONDS = 1.5
+_COMMIT_SECONDS = 2.5
 _FIRST_RECORDS = 16_000
 _FEW_RECORDS = 100
 _FACTOR = 4
@@ -28,7 +28,6 @@ class Pace:
     def __init__(self) -> None:
         self.records = _FIRST_RECORDS
         """The most that the next step may take."""
-        self._overhead = 0.0
         self._step = (0, 0, 0.0)
         self._computed_at = 0.0
 
@@ -44,12 +43,11 @@ class Pace:
 
     def end(self) -> None:
         allowed, records, began = self._step
-        seconds = max(time.monotonic() - began, 1e-6)
-        if records <= _FEW_RECORDS:
-            # Smaller steps are no cure for a slow log.
-            self._overhead = min(seconds, _LONGEST_OVERHEAD_SECONDS)
-            seconds = max(self._computed_at - began, 1e-6)
-        fitting = int(records * (_WORK_SECONDS + self._overhead) / seconds)
+        strain = (self._computed_at - began) / _WORK_SECONDS
+        if records > _FEW_RECORDS:
+            # Steps smaller than that are no cure for a slow log.
+            strain = max(strain, (time.monotonic() - self._computed_at) / _COMMIT_SECONDS)
+        fitting = int(records / max(strain, 1e-6))
         if fitting < records:
             self.records = max(1, fitting)
         else:

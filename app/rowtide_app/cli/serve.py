@@ -10,7 +10,7 @@ import typer
 
 from rowtide.errors import Error, SettingsError
 from rowtide_app.cli.common import Target, say
-from rowtide_app.cli.daemons import calm_the_collector, cancel_on_sigterm, log_to_stderr
+from rowtide_app.cli.daemons import calm_the_collector, cancel_on_sigterm, choose_allocator, log_to_stderr
 
 if TYPE_CHECKING:
     from rowtide.host import Host
@@ -63,6 +63,7 @@ def serve(
     target: Target = context.obj
     settings = target.log_settings("A server")
 
+    choose_allocator()
     import uvloop
 
     from rowtide.settings import Limits

@@ -18,7 +18,7 @@ from rowtide.log.kafka.settings import Address
 from rowtide.log.progress import Progress
 from rowtide.tasks import cancel_all
 
-_PARTITION_BYTES = 2 * 1024 * 1024
+_PARTITION_BYTES = 4 * 1024 * 1024
 _FETCH_BYTES = 16 * 1024 * 1024
 _LONGEST_POLL = 2.0
 
