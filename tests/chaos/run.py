@@ -127,6 +127,8 @@ async def _resume(site):
 def _require_alive(site):
     crashed = {process.name for process in site.processes if process.has_crashed}
     crashed |= {speaker for speaker, text in site.journal.lines if text.startswith("Traceback")}
+    if site.cluster:
+        crashed |= {each.folder.name for each in site.cluster.brokers if each.process.poll() is not None}
     if crashed:
         raise Broken(Violation("crash", f"{', '.join(sorted(crashed))} exited, or printed a traceback"))
 

@@ -1,9 +1,10 @@
 """Finds the broker that can answer a request, and tries again while the cluster changes."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from aiokafka.protocol.coordination import FindCoordinatorRequest
@@ -24,6 +25,9 @@ GROUP, TRANSACTION = 0, 1
 
 _MAX_QUICK_REQUESTS = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.2
+_VOUCHED_SECONDS = 3.0
+"""Kafka replaces a broker only once it has been silent for longer: 9 s by default."""
+_WITNESS_SECONDS = 1.0
 
 
 class Cluster:
@@ -39,6 +43,7 @@ class Cluster:
         self._last_to_answer = seeds[0]
         self._leaders: dict[str, dict[int, Address]] = {}
         """By topic id, then partition number."""
+        self._vouched_until: dict[Address, float] = {}
         self._trouble = ""
         self._connections = Connections(self.security)
         # Without a bound, a burst of callers would open a connection each.
@@ -122,6 +127,31 @@ class Cluster:
                 raise TryAgain(f"{partition} has no leader")
             shares[leader].append(partition)
         return shares
+
+    async def require_in_office(self, leader: Address) -> None:
+        """Call it before believing where a leader has just said that a partition ends.
+
+        A broker that wakes from a pause answers for the partitions that have since been given to others.
+        """
+        now = time.monotonic()
+        if now < self._vouched_until.get(leader, 0):
+            return
+        for witness in dict.fromkeys([self._last_to_answer, *self.brokers.values()]):
+            if witness != leader and witness in self.brokers.values():
+                if (running := await self._running_brokers(witness)) is None:
+                    continue
+                self._last_to_answer = witness
+                if leader not in running:
+                    raise TryAgain(f"{leader} has been replaced as a leader")
+                break
+        self._vouched_until[leader] = now + _VOUCHED_SECONDS
+
+    async def _running_brokers(self, witness: Address) -> set[Address] | None:
+        with suppress(TryAgain, TimeoutError):
+            async with asyncio.timeout(_WITNESS_SECONDS):
+                (metadata,) = await self.ask(witness, Metadata([]))
+            return {Address(host, port) for _, host, port, _ in metadata.brokers}
+        return None
 
     async def coordinator(self, kind: int, name: str) -> Address:
         found = await self.ask_any(FindCoordinatorRequest(name, kind))

@@ -99,6 +99,7 @@ async def _are_unmoved(cluster: Cluster, ends: Mapping[Partition, _Answer]) -> b
         offsets = {partition: ends[partition].offset for partition in share}
         fetch = Fetch(offsets, wait=0, partition_bytes=1, total_bytes=1, leader_epochs=epochs)
         (response,) = await cluster.ask(leader, fetch, patience=cluster.patience / 4)
+        await cluster.require_in_office(leader)
         if response.code:
             return dict.fromkeys(share, False)
         return {
@@ -143,6 +144,7 @@ async def _look_up(
         lookups = [ListOffsets(share, *question) for question in questions]
         # Offsets are asked for by name. A topic that still has its id afterwards was the one that answered.
         *responses, metadata = await cluster.ask(leader, *lookups, Metadata(topic.name for topic in topics))
+        await cluster.require_in_office(leader)
         await cluster.confirm(topics, metadata)
         answers: dict[Partition, list[_Answer]] = {partition: [] for partition in share}
         for response in responses:

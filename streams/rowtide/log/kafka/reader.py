@@ -131,6 +131,7 @@ async def _fetch_from(
     fetched = {}
     for partition, (code, _, stable_offset, _, aborted, _, data) in by_partition(response.topics, partitions):
         if code == Code.OFFSET_OUT_OF_RANGE:
+            await cluster.require_in_office(leader)
             raise PositionLost(
                 f"Position {positions[partition]} of {partition} was trimmed, or lies after the end."
             )
