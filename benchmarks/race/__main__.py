@@ -102,7 +102,7 @@ def _summary(result: Result) -> str:
         ("median {:.0f} ms", result.median_ms),
         ("p99 {:.0f} ms", result.p99_ms),
         ("{:,} repeated", result.repeated),
-        ("warm-up included", result.was_too_short),
+        ("too short for a steady rate", result.was_too_short),
         ("{}", result.failure),
     )
     shown = ", ".join(form.format(figure) for form, figure in figures if figure)

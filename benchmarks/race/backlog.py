@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from benchmarks.race.checks import Answer, WrongOutput, check
-from benchmarks.race.meter import Meter, steady_span, whole_span
+from benchmarks.race.meter import Meter, closing_span, steady_span
 from benchmarks.race.processes import Crashed, Processes
 from benchmarks.race.results import Result
 from benchmarks.race.systems.entrant import Entrant, Launch
@@ -43,10 +43,11 @@ async def work_through(entrant: Entrant, answer: Answer, limit_seconds: float, r
     result.commits, result.peak_megabytes = meter.commits, processes.peak_bytes / 1e6
     if not result.end:
         return
-    warm_up = None if entrant.job.is_nexmark else entrant.warm_up
-    steady = steady_span(meter.commits, total, warm_up) if warm_up else None
-    result.span = steady or whole_span(meter.commits, result.end)
-    result.was_too_short = bool(warm_up and not steady)
+    # Nexmark's queries may leave work for the end, as Rowtide's agents may for each other.
+    if entrant.warm_up and not entrant.job.is_nexmark:
+        result.span = steady_span(meter.commits, total, entrant.warm_up)
+        result.was_too_short = not result.span
+    result.span = result.span or closing_span(meter.commits, result.end, entrant.warm_up)
     try:
         may_repeat = not entrant.is_exactly_once
         result.repeated = await check(cluster.log, launch.output, answer, may_repeat=may_repeat)

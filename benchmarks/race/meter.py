@@ -10,7 +10,8 @@ import psutil
 from benchmarks.race.processes import Processes, cpu_seconds_of
 
 POLL_SECONDS = 0.04
-_LEAST_STEADY_SHARE = 0.25
+_LEAST_SHARE = 0.25
+"""Of the input, for a span to say anything."""
 
 
 class Sample(NamedTuple):
@@ -19,6 +20,9 @@ class Sample(NamedTuple):
     tuples: int
     cpu_seconds: float
     broker_cpu_seconds: float
+
+
+_LAUNCH = Sample(0, 0, 0, 0)
 
 
 class Meter:
@@ -61,13 +65,13 @@ def steady_span(commits: Sequence[Sample], total: int, warm_up: float) -> Sample
     """From the first commit after the warm-up to the last before the end, which waits for a timer."""
     steady = [each for each in commits if warm_up * total <= each.tuples < total]
     span = _between(steady[0], steady[-1]) if steady else None
-    return span if span and span.tuples >= _LEAST_STEADY_SHARE * total else None
+    return span if span and span.tuples >= _LEAST_SHARE * total else None
 
 
-def whole_span(commits: Sequence[Sample], end: Sample) -> Sample:
-    """From the first commit until all the work is done, or from the launch if that commit was of it all."""
-    first = commits[0] if commits and commits[0].tuples < end.tuples else Sample(0, 0, 0, 0)
-    return _between(first, end)
+def closing_span(commits: Sequence[Sample], end: Sample, warm_up: float) -> Sample:
+    """From the first commit after the warm-up until all the work is done, or earlier if that is little."""
+    early = [_LAUNCH, *(each for each in commits if each.tuples <= (1 - _LEAST_SHARE) * end.tuples)]
+    return _between(next((each for each in early if each.tuples > warm_up * end.tuples), early[-1]), end)
 
 
 def _between(first: Sample, last: Sample) -> Sample:

@@ -129,7 +129,7 @@ def _notes(standings: Standings) -> Iterator[str]:
         if each.repeated:
             notes.append(f"- {who}: {each.repeated:,} outputs were repeated.")
         if each.was_too_short:
-            notes.append(f"- {who}: the input was too short to leave the warm-up out.")
+            notes.append(f"- {who}: the input was too short to show a steady rate.")
     if notes:
         yield "\n".join(notes)
 

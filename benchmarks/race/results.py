@@ -30,7 +30,7 @@ class Result(BaseModel):
     span: Sample | None = None
     """What the rates are taken over."""
     was_too_short: bool = False
-    """Whether too few commits followed the warm-up, so that the span includes it."""
+    """Whether too few commits followed the warm-up, for a steady rate."""
     end: Sample | None = None
     commits: list[Sample] = []
     peak_megabytes: float | None = None

@@ -42,8 +42,8 @@ class Entrant(ABC):
     title: ClassVar[str]
     lengths: ClassVar[Mapping[str, int]]
     """By workload, how many tuples it needs to show its steady rate."""
-    warm_up: ClassVar[float | None] = 0.3
-    """The share of the input that is not timed. With None, the timing runs from first commit to `finish`."""
+    warm_up: ClassVar[float] = 0.3
+    """The share of the input that is not timed."""
     is_exactly_once: ClassVar[bool] = True
     stop_signal: ClassVar[int] = signal.SIGKILL
 

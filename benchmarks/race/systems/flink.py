@@ -41,7 +41,8 @@ class Flink(Peer):
         """It ends by itself, once its last windows are closed and committed."""
         while not processes.have_ended():  # noqa: ASYNC110
             await asyncio.sleep(POLL_SECONDS)
-        return meter.sample(total)
+        # The commit of the last positions comes with that of the last output, but it may not have been seen.
+        return meter.commits[-1] if meter.tuples == total else meter.sample(total)
 
     def _source(self, source: Input) -> str:
         columns = self.used_columns(source)

@@ -37,8 +37,8 @@ class Rowtide(Entrant):
         "latest": 12_000_000,
         "join": 6_000_000,
     }
-    # One agent could do all of its work while another warmed up, so nothing is left untimed.
-    warm_up = None
+    # One agent could do all of its work while another warmed up, so the first commit starts the clock.
+    warm_up = 0
     stop_signal = signal.SIGTERM
 
     _agents: dict[str, list[Topic]]
