@@ -161,9 +161,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 asyncio.run(race(options.kafka, runs, options))
     except (BrokerError, NotInstalled, cluster.NotOurs) as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The same command with --resume goes on from here.")
     _write_report(options.out)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # asyncio answers an interrupt by cancelling the race, which stops the system that is running.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     main()

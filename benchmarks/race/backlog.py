@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from benchmarks.race.checks import Answer, WrongOutput, check
-from benchmarks.race.meter import Meter, closing_span, steady_span
+from benchmarks.race.meter import Meter, closing_span, speed_up, steady_span
 from benchmarks.race.processes import Crashed, Processes
 from benchmarks.race.results import Result
 from benchmarks.race.systems.entrant import Entrant, Launch
@@ -47,6 +47,7 @@ async def work_through(entrant: Entrant, answer: Answer, limit_seconds: float, r
     if entrant.warm_up and not entrant.job.is_nexmark:
         result.span = steady_span(meter.commits, total, entrant.warm_up)
         result.was_too_short = not result.span
+        result.speed_up = speed_up(meter.commits, total, entrant.warm_up)
     result.span = result.span or closing_span(meter.commits, result.end, entrant.warm_up)
     try:
         may_repeat = not entrant.is_exactly_once

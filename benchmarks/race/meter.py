@@ -63,15 +63,29 @@ class Meter:
 
 def steady_span(commits: Sequence[Sample], total: int, warm_up: float) -> Sample | None:
     """From the first commit after the warm-up to the last before the end, which waits for a timer."""
-    steady = [each for each in commits if warm_up * total <= each.tuples < total]
+    steady = _steady(commits, total, warm_up)
     span = _between(steady[0], steady[-1]) if steady else None
     return span if span and span.tuples >= _LEAST_SHARE * total else None
+
+
+def speed_up(commits: Sequence[Sample], total: int, warm_up: float) -> float | None:
+    """The rate in the second half of the steady span over that in the first. On a plateau it is near 1."""
+    steady = _steady(commits, total, warm_up)
+    if len(steady) < 3:
+        return None
+    middle = steady[len(steady) // 2]
+    first, second = _between(steady[0], middle), _between(middle, steady[-1])
+    return (second.tuples / second.seconds) / (first.tuples / first.seconds)
 
 
 def closing_span(commits: Sequence[Sample], end: Sample, warm_up: float) -> Sample:
     """From the first commit after the warm-up until all the work is done, or earlier if that is little."""
     early = [_LAUNCH, *(each for each in commits if each.tuples <= (1 - _LEAST_SHARE) * end.tuples)]
     return _between(next((each for each in early if each.tuples > warm_up * end.tuples), early[-1]), end)
+
+
+def _steady(commits: Sequence[Sample], total: int, warm_up: float) -> list[Sample]:
+    return [each for each in commits if warm_up * total <= each.tuples < total]
 
 
 def _between(first: Sample, last: Sample) -> Sample:

@@ -36,6 +36,8 @@ def _rates(standings: Standings) -> Iterator[str]:
     yield _plain(standings, "Peak memory, MB", "peak_megabytes", ",.0f")
     yield _plain(standings, "Seconds to first output", "start_up_seconds", ".1f")
     yield _plain(standings, "The broker's cores", "broker_cores", ".2f")
+    if standings.peers:
+        yield _plain(standings, "A peer's rate in the second half over the first", "speed_up", ".2f")
     rows = (
         [job, *(_input(standings.rounds(name, job)) for name in standings.systems)] for job in standings.jobs
     )

@@ -31,6 +31,8 @@ class Result(BaseModel):
     """What the rates are taken over."""
     was_too_short: bool = False
     """Whether too few commits followed the warm-up, for a steady rate."""
+    speed_up: float | None = None
+    """Within a steady span."""
     end: Sample | None = None
     commits: list[Sample] = []
     peak_megabytes: float | None = None

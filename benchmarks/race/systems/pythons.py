@@ -13,7 +13,7 @@ _FOLDER = PEERS / "python"
 
 class Quix(Peer):
     title = "Quix Streams"
-    lengths: ClassVar = dict.fromkeys(WORKLOADS, 200_000) | {"filter": 800_000}
+    lengths: ClassVar = dict.fromkeys(WORKLOADS, 200_000) | {"filter": 800_000, "window": 100_000}
 
     @classmethod
     def install(cls) -> str:
@@ -25,7 +25,7 @@ class Quix(Peer):
 
 class Faust(Peer):
     title = "Faust"
-    lengths: ClassVar = dict.fromkeys(WORKLOADS, 50_000) | {"filter": 200_000}
+    lengths: ClassVar = dict.fromkeys(WORKLOADS, 30_000) | {"filter": 100_000}
     # Its exactly-once mode sends output outside the transaction.
     is_exactly_once = False
 

@@ -19,6 +19,7 @@ import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.TimeWindows;
+import org.apache.kafka.streams.state.BuiltInDslStoreSuppliers.InMemoryDslStoreSuppliers;
 
 /** The five workloads in the Kafka Streams DSL. */
 public final class Race {
@@ -125,7 +126,7 @@ public final class Race {
     properties.put("commit.interval.ms", setting("COMMIT_MS"));
     properties.put("num.stream.threads", setting("PARALLELISM"));
     properties.put("statestore.cache.max.bytes", 256 << 20);
-    properties.put("dsl.store.suppliers.class", "org.apache.kafka.streams.state.BuiltInDslStoreSuppliers$" + System.getenv().getOrDefault("KS_STORE", "InMemory") + "DslStoreSuppliers");
+    properties.put("dsl.store.suppliers.class", InMemoryDslStoreSuppliers.class);
     properties.put("topology.optimization", "all");
     properties.put("max.poll.records", 10_000);
     properties.put("max.partition.fetch.bytes", 4 << 20);
