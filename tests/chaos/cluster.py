@@ -75,10 +75,10 @@ async def running_cluster(folder, size, settings):
             proxy.targets.append(listen_behind(broker, proxy.port))
             proxies.append(proxy)
             stack.callback(broker.kill)
-        launches = asyncio.gather(*(asyncio.to_thread(broker.launch) for broker in brokers))
+        launches = [asyncio.create_task(asyncio.to_thread(broker.launch)) for broker in brokers]
         # A broker that was launched after the clean-up would be left running.
-        stack.push_async_callback(asyncio.wait, [launches])
-        await asyncio.shield(launches)
+        stack.push_async_callback(asyncio.wait, launches)
+        await asyncio.shield(asyncio.gather(*launches))
         cluster = Cluster(brokers, proxies)
         await eventually(cluster.is_up, _START_SECONDS, every=0.1)
         yield cluster
