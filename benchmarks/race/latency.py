@@ -53,11 +53,14 @@ async def trickle(entrant: Entrant, result: Result) -> None:
 
 
 async def _publish(log: Log, publishes: Sequence[Sequence[Records]], sent_at: list[float]) -> NoReturn:
+    """Whatever falls due during a slow append goes in the next, so the rate holds."""
     began = time.monotonic()
-    for number, writes in enumerate(publishes):
-        await asyncio.sleep(began + number * _APART - time.monotonic())
-        sent_at.append(time.monotonic())
-        await log.append(writes, atomic=False)
+    while (sent := len(sent_at)) < len(publishes):
+        await asyncio.sleep(began + sent * _APART - time.monotonic())
+        now = time.monotonic()
+        due = publishes[sent : max(sent, int((now - began) / _APART)) + 1]
+        sent_at += [now] * len(due)
+        await log.append([write for writes in due for write in writes], atomic=False)
     raise TimeoutError
 
 
