@@ -1,4 +1,4 @@
-"""Decides when a task steps, and cuts or gathers what it has read into steps."""
+"""Decides when a task steps, and hands out what it has read."""
 
 import asyncio
 import math
@@ -15,7 +15,6 @@ from rowtide.errors import OpenTransaction
 from rowtide.log import Batch, Positions, Reader
 from rowtide_agents.steps import Hosted, Moment
 
-_STEP_BYTES = 32 * 2**20
 _BACKLOG_RECORDS = 500
 _BACKLOG_BYTES = 256 * 2**10
 _WORTH_A_COMMIT_BYTES = 512 * 2**10
@@ -53,25 +52,28 @@ class Intake:
                     self._ends = await self._engine.log.ends(list(self._taken)) if self._taken else {}
             self._next_tick = time.monotonic() + self._tick_seconds
 
-    async def take(self, records: int) -> tuple[list[Batch], Moment]:
-        """Up to this many records, without waiting for any that are not in the log yet."""
-        batches, size = [], 0
-        while records > 0 and size < _STEP_BYTES:
-            if not self._waiting and self._has_more():
-                await self._read(0)
-            if not self._waiting:
-                break
+    async def take(self, records: int) -> list[Batch]:
+        """Up to this many records of one read, without waiting for any that are not in the log yet."""
+        if not self._waiting and self._has_more():
+            await self._read(0)
+        batches = []
+        while records > 0 and self._waiting:
             batch = self._waiting.popleft()
             if len(batch.values) > records:
                 batch, rest = _split(batch, records)
                 self._waiting.appendleft(rest)
             batches.append(batch)
-            records, size = records - len(batch.values), size + batch.values.nbytes
+            records -= len(batch.values)
             self._taken[batch.partition] = batch.next_offset
-        if size or any(len(batch.append_times) for batch in batches):
+        if any(len(batch.append_times) for batch in batches):
             self._rested_at = time.monotonic() + self._agent.rest_seconds
+        return batches
+
+    @property
+    def moment(self) -> Moment:
+        """Of a step that is given all that has been taken."""
         drained = frozenset(each for each, end in self._ends.items() if self._taken[each] >= end)
-        return batches, Moment(self._task, self._now, drained)
+        return Moment(self._task, self._now, drained)
 
     async def _rest(self) -> None:
         seconds = min(self._rested_at, self._next_tick) - time.monotonic()

@@ -12,6 +12,41 @@ from rowtide_agents.steps import Delivery, Moment
 from rowtide_schemas.arrays import present
 from rowtide_schemas.keys import partition_numbers
 
+_WORTH_MERGING_BYTES = 16 * 2**20
+
+
+class Findings:
+    """A step's invalid records, and the tuples that may yet win."""
+
+    def __init__(self, engine: Engine, table: Table) -> None:
+        self.suspended: list[Records] = []
+        self.contenders: list[Winners] = []
+        self._engine = engine
+        self._table = table
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.values.nbytes for each in self.suspended) + sum(
+            each.nbytes for each in self.contenders
+        )
+
+    def add(self, deliveries: Sequence[Delivery]) -> None:
+        catalog = self._engine.catalog
+        table = catalog.current(self._table)
+        for batch, arrivals, _ in deliveries:
+            if batch.partition.topic != table.tuples:
+                self.contenders.append(Winners.of_records(batch))
+                continue
+            tuples = self._engine.tuples.read(table, batch)
+            if tuples.rejected:
+                encoded = entries.encode(entries.of_rejected(tuples), catalog.registry)
+                self.suspended.append(entries.records(table, *encoded))
+            if table.definition.key:
+                contenders = Winners.each_of(tuples, arrivals)
+                self.contenders.append(contenders.best() if table.is_view else contenders)
+        if not table.is_view and sum(each.nbytes for each in self.contenders[1:]) > _WORTH_MERGING_BYTES:
+            self.contenders = [Winners.merge(self.contenders)]
+
 
 class LatestAgent:
     """Its state is the stamp of each key's winner, deletes included. A view's has only the deletes."""
@@ -40,28 +75,20 @@ class LatestAgent:
     async def start(self, partition: Partition) -> int:
         return 0
 
-    def step(self, deliveries: Sequence[Delivery], state: State, moment: Moment) -> Iterator[Records]:
-        table, contenders = self._engine.catalog.current(self._table), []
-        for batch, arrivals, _ in deliveries:
-            if batch.partition.topic != table.tuples:
-                contenders.append(Winners.of_records(batch))
-                continue
-            tuples = self._engine.tuples.read(table, batch)
-            if tuples.rejected:
-                yield entries.records(
-                    table, *entries.encode(entries.of_rejected(tuples), self._engine.catalog.registry)
-                )
-            if table.definition.key:
-                contenders.append(Winners.each_of(tuples, arrivals))
-        if not contenders:
-            return
-        best = Winners.merge(contenders)
+    def gathering(self) -> Findings:
+        return Findings(self._engine, self._table)
+
+    def step(self, found: Findings, state: State, moment: Moment) -> Iterator[Records]:
+        table = self._table
+        yield from found.suspended
         if table.is_view:
             # Its rows have no times, and are in their keys' own partitions, so the last one always wins.
-            deletes = best.keep(~present(best.values))
-            state.put(deletes.keys, deletes.as_state())
-            yield best.records_for(Partition(table.latest, moment.task))
-        else:
+            for winners in found.contenders:
+                deletes = winners.keep(~present(winners.values))
+                state.put(deletes.keys, deletes.as_state())
+                yield winners.records_for(Partition(table.latest, moment.task))
+        elif found.contenders:
+            best = Winners.merge(found.contenders)
             at_home = partition_numbers(best.keys, table.tuples.partition_count) == moment.task
             yield from best.keep(~at_home).records(table.moves)
             candidates = best.keep(at_home)

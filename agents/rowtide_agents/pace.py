@@ -28,11 +28,17 @@ class Pace:
     def __init__(self) -> None:
         self.records = _FIRST_RECORDS
         """The most that the next step may take."""
-        self._step = (0, 0, 0.0)
-        self._computed_at = 0.0
+        self._allowed = self._taken = 0
+        self._began = self._computed_at = 0.0
 
-    def begin(self, records: int) -> None:
-        self._step = (self.records, records, time.monotonic())
+    def begin(self) -> int:
+        """The most records that this step may take."""
+        self._allowed, self._taken, self._began = self.records, 0, time.monotonic()
+        return self.records
+
+    def took(self, records: int) -> None:
+        """So many in all."""
+        self._taken = records
         if records:
             # This stands if the step never ends.
             self.records = max(1, records // _FACTOR)
@@ -42,8 +48,8 @@ class Pace:
         self._computed_at = time.monotonic()
 
     def end(self) -> None:
-        allowed, records, began = self._step
-        strain = (self._computed_at - began) / _WORK_SECONDS
+        records = self._taken
+        strain = (self._computed_at - self._began) / _WORK_SECONDS
         if records > _FEW_RECORDS:
             # Steps smaller than that are no cure for a slow log.
             strain = max(strain, (time.monotonic() - self._computed_at) / _COMMIT_SECONDS)
@@ -51,7 +57,7 @@ class Pace:
         if fitting < records:
             self.records = max(1, fitting)
         else:
-            self.records = max(allowed, min(fitting, _FACTOR * records))
+            self.records = max(self._allowed, min(fitting, _FACTOR * records))
 
 
 class Turns:

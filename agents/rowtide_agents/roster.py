@@ -1,15 +1,15 @@
 """The agents that the catalog calls for."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from rowtide.engine import Engine
 from rowtide_agents.archive import ArchiveAgent
 from rowtide_agents.connectors import ConnectorAgent
 from rowtide_agents.latest import LatestAgent
-from rowtide_agents.steps import Agent, Exporter
+from rowtide_agents.steps import Exporter, Gatherer
 from rowtide_agents.views import view_agents
 
-AnyAgent: TypeAlias = Agent | Exporter | ConnectorAgent
+AnyAgent: TypeAlias = Gatherer[Any] | Exporter | ConnectorAgent
 
 
 def built_in_agents(engine: Engine, *, hurried: bool = False) -> list[AnyAgent]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from rowtide.changelog import BEGUN, Checkpoint, StateChanges, checkpoint_name, diverged
 from rowtide.engine import Engine
@@ -14,19 +14,32 @@ from rowtide_agents import backfill
 from rowtide_agents.intake import Intake
 from rowtide_agents.pace import Pace, Turns, on_step_thread
 from rowtide_agents.state import TaskState, restored
-from rowtide_agents.steps import Agent, Backfiller, Delivery, Export, Exporter, Inspector, Moment, inputs_of
+from rowtide_agents.steps import (
+    Agent,
+    Backfiller,
+    Deliveries,
+    Delivery,
+    Export,
+    Exporter,
+    Gatherer,
+    Gathering,
+    Inspector,
+    Moment,
+    inputs_of,
+)
 from rowtide_agents.vouching import Vouchers
 
 _IDLE_COMMIT_SECONDS = 3600
 """Kafka forgets the positions and the writer's name of a task that commits nothing for a week."""
 _EXPORTED_AT_ONCE = 100_000
+_STEP_BYTES = 24 * 2**20
 
 
 class Task:
     def __init__(
         self,
         engine: Engine,
-        agent: Agent | Exporter,
+        agent: Agent | Gatherer[Any] | Exporter,
         number: int,
         turns: Turns | None = None,
         on_commit: Callable[[int], None] = lambda state_bytes: None,
@@ -45,6 +58,9 @@ class Task:
         self._checkpoints: dict[Partition, Checkpoint] = {}
         self._commit_by = 0.0
         self._archived = agent.archived if isinstance(agent, Backfiller) else {}
+        self._gathering: Callable[[], Gathering] = (
+            agent.gathering if isinstance(agent, Gatherer) else Deliveries
+        )
         self._adopters = {
             partition: table
             for table in engine.catalog.tables()
@@ -123,29 +139,49 @@ class Task:
         while True:
             await intake.wait(self._commit_by - time.monotonic())
             async with self._turns.take():
-                batches, moment = await intake.take(self._pace.records)
-                await self._learn_schemas(batches)
-                self._pace.begin(sum(len(batch.values) for batch in batches))
-                output, changes, self._checkpoints = await on_step_thread(
-                    self._step, dict(self._checkpoints), batches, state, moment, intake.ticked
+                before = self._positions()
+                gathered, records = await self._gather(intake)
+                output, changes = await on_step_thread(
+                    self._step, gathered if records or intake.ticked else None, state, intake.moment
                 )
                 self._pace.computed()
-            if batches or output or len(changes.keys) or time.monotonic() >= self._commit_by:
+            del gathered
+            if (
+                self._positions() != before
+                or output
+                or len(changes.keys)
+                or time.monotonic() >= self._commit_by
+            ):
                 return [*output, changes.records(self._changelog)]
+
+    async def _gather(self, intake: Intake) -> tuple[Gathering, int]:
+        """As much of a backlog as one step should have, and how many records that is."""
+        gathered = self._gathering()
+        room, records = self._pace.begin(), 0
+        while (
+            records < room
+            and gathered.nbytes < _STEP_BYTES
+            and (batches := await intake.take(room - records))
+        ):
+            records += sum(len(batch.values) for batch in batches)
+            self._pace.took(records)
+            await self._learn_schemas(batches)
+            if deliveries := self._deliveries(batches):
+                await on_step_thread(gathered.add, deliveries)
+        return gathered, records
 
     async def _next_export(self, export: Export, intake: Intake, state: TaskState) -> list[Records]:
         """Gather until the export is due, and have it write. No position is committed before that."""
         while (patience := min(export.due_at, self._commit_by) - time.monotonic()) > 0:
             await intake.wait(patience)
             async with self._turns.take():
-                batches, _ = await intake.take(_EXPORTED_AT_ONCE)
+                batches = await intake.take(_EXPORTED_AT_ONCE)
                 await self._learn_schemas(batches)
                 if batches:
-                    await on_step_thread(export.add, self._deliveries(batches, self._checkpoints))
+                    await on_step_thread(export.add, self._deliveries(batches))
         async with self._turns.take():
             await on_step_thread(export.write, self._positions())
-        changes = state.take_changes({self._names[each]: mark for each, mark in self._checkpoints.items()})
-        return [changes.records(self._changelog)]
+        return [self._changes(state).records(self._changelog)]
 
     async def _learn_schemas(self, batches: Sequence[Batch]) -> None:
         catalog = self._engine.catalog
@@ -156,20 +192,15 @@ class Task:
                 await catalog.adoptions.learn(catalog.current(table), [batch])
 
     def _step(
-        self,
-        checkpoints: dict[Partition, Checkpoint],
-        batches: Sequence[Batch],
-        state: TaskState,
-        moment: Moment,
-        ticked: bool,
-    ) -> tuple[list[Records], StateChanges, dict[Partition, Checkpoint]]:
-        deliveries = self._deliveries(batches, checkpoints)
-        output = cast(Agent, self._agent).step(deliveries, state, moment) if deliveries or ticked else []
-        return (
-            [records for records in output if len(records.values)],
-            state.take_changes({self._names[each]: mark for each, mark in checkpoints.items()}),
-            checkpoints,
+        self, gathered: Gathering | None, state: TaskState, moment: Moment
+    ) -> tuple[list[Records], StateChanges]:
+        output = (
+            [] if gathered is None else cast(Gatherer[Gathering], self._agent).step(gathered, state, moment)
         )
+        return [records for records in output if len(records.values)], self._changes(state)
+
+    def _changes(self, state: TaskState) -> StateChanges:
+        return state.take_changes({self._names[each]: mark for each, mark in self._checkpoints.items()})
 
     def _committed(self, state: TaskState) -> None:
         self._pace.end()
@@ -182,15 +213,13 @@ class Task:
     async def _changelog_end(self) -> int:
         return (await self._engine.log.ends([self._changelog]))[self._changelog]
 
-    def _deliveries(
-        self, batches: Sequence[Batch], checkpoints: dict[Partition, Checkpoint]
-    ) -> list[Delivery]:
+    def _deliveries(self, batches: Sequence[Batch]) -> list[Delivery]:
         """Moves the checkpoints past them."""
         deliveries = []
         for batch in batches:
-            checkpoint = checkpoints[batch.partition]
+            checkpoint = self._checkpoints[batch.partition]
             if len(batch.values):
                 vouch = partial(self._vouchers.note, checkpoint.position, batch)
                 deliveries.append(Delivery(batch, checkpoint.arrivals(batch), vouch))
-            checkpoints[batch.partition] = checkpoint.after(batch)
+            self._checkpoints[batch.partition] = checkpoint.after(batch)
         return deliveries

@@ -1,7 +1,7 @@
 """What an agent is: a step from batches and its state to output and state changes, with no I/O in it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from rowtide.arrays import Integers
 from rowtide.catalog import Table
@@ -74,6 +74,40 @@ class Agent(Hosted, Protocol):
         batches were read. After a failure the same records come again, perhaps cut differently, with the
         state as it was, so a step must have no other effect.
         """
+
+
+class Gathering(Protocol):
+    """What one step has been given so far."""
+
+    @property
+    def nbytes(self) -> int:
+        """Once it holds enough, the step is taken."""
+
+    def add(self, deliveries: Sequence[Delivery]) -> None:
+        """One read's worth, under the same terms as a step."""
+
+
+Gathered = TypeVar("Gathered", bound=Gathering)
+
+
+@runtime_checkable
+class Gatherer(Hosted, Protocol[Gathered]):
+    """An agent that keeps of each read only what its step needs, so that a step can cover many more."""
+
+    def gathering(self) -> Gathered: ...
+
+    def step(self, gathered: Gathered, state: State, moment: Moment) -> Iterable[Records]: ...
+
+
+class Deliveries(list[Delivery]):
+    """The gathering of an agent that takes them as they are."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.batch.values.nbytes for each in self)
+
+    def add(self, deliveries: Sequence[Delivery]) -> None:
+        self.extend(deliveries)
 
 
 @runtime_checkable

@@ -2,34 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
-
-import numpy as np
 
 from rowtide.arrays import binary
 from rowtide.catalog import Table
 from rowtide.catalog.views import Generation, View
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
-from rowtide.latest.winners import Winners
 from rowtide.log import Partition, Records, Topic
 from rowtide.routing import by_key
 from rowtide.settings import Limits
-from rowtide.sql.plan import PSEUDO_COLUMNS
 from rowtide.state import State
 from rowtide.suspense import entries
 from rowtide.tuples import TupleReader
-from rowtide.views.dataflow import Arrival, Dataflow
+from rowtide.views.dataflow import Dataflow
 from rowtide.views.encoding import ResultEncoder
-from rowtide.views.feeding import Feeder
 from rowtide.views.operators.base import Failure
-from rowtide.views.operators.clock import Place
 from rowtide.views.plan import Plan
 from rowtide.views.progress import sources_of, topics_read
-from rowtide.views.sights import sources_in_sight
-from rowtide_agents.backfill import archived_rows
-from rowtide_agents.steps import Delivery, Moment
+from rowtide_agents.steps import Moment
+from rowtide_agents.view_input import ViewInput
 
 _TICK_SECONDS = 1.0
 _SHORTEST_TICK_SECONDS = 0.1
@@ -88,24 +80,16 @@ class ViewAgent:
                 return max(start, (await self._engine.log.starts([partition]))[partition])
         return 0
 
-    def step(self, deliveries: Sequence[Delivery], state: State, moment: Moment) -> Iterator[Records]:
-        destination, given = self._destination(), defaultdict[Topic, list[Delivery]](list)
-        for delivery in deliveries:
-            given[delivery.batch.partition.topic].append(delivery)
-        arrivals, drained, failures = list[Arrival](), list[Place](), list[Failure]()
-        for number, (table, sight) in enumerate(sources_in_sight(self._engine, self.generation)):
-            feeder = Feeder(self._plan, number, table, sight and replace(sight, duck=self._engine.view_duck))
-            if self._plan.sources[number].keyed:
-                arrivals += self._contended(feeder, given[table.latest], given[table.changelog])
-            else:
-                arrivals += [self._appended(feeder, table, each) for each in given[table.tuples]]
-                drained += [(number, each.number) for each in moment.drained if each.topic == table.tuples]
-            failures += feeder.failures
-        received = given[self.generation.exchange] if self.generation.exchange else ()
-        messages = [content for each in received for content in each.batch.values.to_pylist()]
-        now = moment.now * 1000
-        outcome = self._dataflow(moment.task).step(state, now, arrivals, messages, drained)
-        failures += outcome.failures
+    def gathering(self) -> ViewInput:
+        return ViewInput(self._engine, self.generation, self._plan, self._tuples)
+
+    def step(self, given: ViewInput, state: State, moment: Moment) -> Iterator[Records]:
+        destination = self._destination()
+        arrivals, drained = given.finish(moment.drained)
+        outcome = self._dataflow(moment.task).step(
+            state, moment.now * 1000, arrivals, given.messages, drained
+        )
+        failures = [*given.failures, *outcome.failures]
         if len(outcome.rows):
             keys, values, unstored = self._encoder.encode(state, outcome.rows, outcome.deleted)
             yield from by_key(destination, keys, values, {})
@@ -113,26 +97,6 @@ class ViewAgent:
         yield from self._sent(outcome.messages)
         if failures:
             yield self._suspended(failures, moment)
-
-    def _contended(
-        self, feeder: Feeder, latest: Sequence[Delivery], changelog: Sequence[Delivery]
-    ) -> list[Arrival]:
-        parts = [Winners.of_records(each.batch) for each in latest]
-        parts += filter(None, (Winners.deletes_among(each.batch) for each in changelog))
-        if len(parts) > 1:
-            parts = [Winners.merge(parts)]
-        return [feeder.of_winners(self._tuples, winners) for winners in parts]
-
-    def _appended(self, feeder: Feeder, table: Table, delivery: Delivery) -> Arrival:
-        batch = delivery.batch
-        if (rows := archived_rows(batch)) is None:
-            tuples = self._tuples.read(table, batch)
-            delivery.vouch(not tuples.rejected)
-            return feeder.of_tuples(tuples)
-        if rows.drop_columns(list(PSEUDO_COLUMNS)).schema != table.definition.schema.arrow:
-            raise Fenced(f"{table.name} has changed, so its archive must be opened again.")
-        arrival = int(batch.append_times.max()) * 1000
-        return feeder.of_rows(batch.partition.number, rows, np.ones(len(rows), bool), batch.offsets, arrival)
 
     def _destination(self) -> Topic:
         """Whoever cuts over marks the catalog and then fences, so no commit can follow a stale answer."""

@@ -184,7 +184,7 @@ class Cluster(ExitStack):
         if not source.keyed:
             offsets = np.array([first + n for n, (_, _, row) in enumerate(tuples) if row], np.int64)
             rows = self.tables.batch(table, [row for _, _, row in tuples if row])
-            return Appended(*place, rows, lambda: offsets, self.tables.now)
+            return Appended(*place, rows, offsets, self.tables.now)
         stamps, keys, rows = zip(*{each[1]: each for each in sorted(tuples)}.values(), strict=True)
         return Contended(
             place[0],

@@ -231,7 +231,7 @@ async def test_a_task_that_sleeps_through_a_cut_over_writes_nothing_afterwards(d
                         [Records(table.tuples.partitions[0], binary([None]), binary([b"RAL"]))]
                     )
     with pytest.raises(Fenced), scratch_state() as state:
-        list(old.step([], state, Moment(0, 0, frozenset())))
+        list(old.step(old.gathering(), state, Moment(0, 0, frozenset())))
 
 
 @pytest.mark.parametrize("written", [0, 1, "all"])

@@ -117,6 +117,10 @@ class Winners(NamedTuple):
         kept = map(cls.keep, parts, np.split(are_best, np.cumsum(list(map(len, keys)))[:-1]))
         return cls(*map(pa.concat_arrays, zip(*kept, strict=True)))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self)
+
     def best(self) -> "Winners":
         """One for each key, in the order that they came."""
         return self.keep(_are_best(self.keys, self.stamps))

@@ -1,14 +1,12 @@
 """Turns a table's tuples into a dataflow's arrivals: within the grants, and in the columns as planned."""
 
 import uuid
-from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
 from rowtide.access.sight import Sight
-from rowtide.arrays import Integers, keep
+from rowtide.arrays import Integers, keep, pick
 from rowtide.catalog import Table
 from rowtide.errors import SchemaError
 from rowtide.latest.winners import Winners
@@ -41,7 +39,7 @@ class Feeder:
             batch.partition.number,
             with_pseudo_columns(tuples.rows, self._pseudo_columns, tuples.times, tuples.origins),
             kept,
-            lambda: batch.offsets()[tuples.records],
+            pick(batch.offsets(), tuples.records),
             int(batch.append_times.max(initial=0)) * 1000,
         )
 
@@ -50,14 +48,12 @@ class Feeder:
         partition: int,
         rows: pa.RecordBatch,
         wanted: Mask,
-        offsets: Callable[[], Integers],
+        offsets: Integers,
         arrival: int,
     ) -> Appended:
         """`rows` has the table's columns, and any pseudo-columns that the source uses."""
         rows, usable = self._as_planned(rows, wanted)
-        return Appended(
-            self._number, partition, keep(rows, usable), cache(lambda: offsets()[usable]), arrival
-        )
+        return Appended(self._number, partition, keep(rows, usable), offsets[usable], arrival)
 
     def of_winners(self, reader: TupleReader, winners: Winners) -> Contended:
         living = present(winners.values).copy()
@@ -91,7 +87,9 @@ class Feeder:
                     self.failures.append(
                         Failure(uuid.uuid4().hex[:16], "view", reason, self._source.table, 0, row)
                     )
-        return pa.record_batch(given), usable
+        # A late tuple goes to suspense whole.
+        needed = [name for name in given if self._source.time or name in self._source.columns]
+        return pa.record_batch(given).select(needed), usable
 
 
 def planned_column(table: Table, name: str) -> Column:

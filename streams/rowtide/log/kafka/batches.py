@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ _END_OF_YEAR_9999 = 253_402_300_799_999
 class Fetched(NamedTuple):
     """What a broker sent for one partition."""
 
-    data: bytes
+    data: bytes | memoryview
     """Record batches, of which the last may be cut short."""
     aborted: Sequence[tuple[int, int]]
     """The producer and first offset of each aborted transaction among them."""
@@ -56,7 +57,7 @@ class KafkaBatch:
             self._rows = slice(*np.searchsorted(self.offsets(), [position, next_offset]).tolist())
         self.values = fields.values()[self._rows]
 
-    @property
+    @cached_property
     def append_times(self) -> Integers:
         if any(run.append_time is None for run in self._runs):
             return self._given_times()[self._rows]

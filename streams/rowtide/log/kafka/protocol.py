@@ -3,20 +3,20 @@
 import base64
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from io import BytesIO
+from io import SEEK_CUR, BytesIO
 from typing import Any, ClassVar, Self, TypeVar
 
 from aiokafka.protocol.api import RequestStruct, Response
 from aiokafka.protocol.types import (
     Boolean,
     CompactArray,
-    CompactBytes,
     CompactString,
     Int8,
     Int16,
     Int32,
     Int64,
     Schema,
+    UnsignedVarInt32,
 )
 
 from rowtide.errors import LogError
@@ -46,6 +46,18 @@ class _TopicId:
         return base64.urlsafe_b64encode(data.read(16)).decode().rstrip("=")
 
     repr = staticmethod(str)
+
+
+class _Records:
+    """Fetched bytes, left where they are in the response."""
+
+    @staticmethod
+    def decode(data: BytesIO) -> memoryview:
+        size = max(0, UnsignedVarInt32.decode(data) - 1)
+        end = data.seek(size, SEEK_CUR)
+        return memoryview(data.getvalue())[end - size : end]
+
+    repr = staticmethod(repr)
 
 
 def _struct(**fields: object) -> Any:
@@ -139,7 +151,7 @@ class Fetch(_Request):
                 start=Int64,
                 aborted=_list(producer=Int64, first_offset=Int64),
                 preferred_replica=Int32,
-                records=CompactBytes,
+                records=_Records,
             ),
         ),
     )

@@ -4,13 +4,12 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtide.archives.reading import Archived
-from rowtide.arrays import TIMESTAMP, Integers
+from rowtide.arrays import TIMESTAMP
 from rowtide.catalog import Catalog
 from rowtide.catalog.archives import Archive
 from rowtide.changelog import Checkpoint
@@ -123,14 +122,11 @@ class SourceReader:
         rows, wanted = rows.append_column("_origin", batch.origins), ~batch.deleted
         if self._horizon.time is not None:
             wanted &= batch.times >= self._horizon.time
-        yield from self._appended(self._feeder.of_rows(partition, rows, wanted, lambda: batch.offsets, 0))
+        yield from self._appended(self._feeder.of_rows(partition, rows, wanted, batch.offsets, 0))
 
     def _appended(self, whole: Appended) -> Iterator[Arrival]:
-        def offsets(part: slice) -> Integers:
-            return whole.offsets()[part]
-
         for part in self._parts(len(whole.rows)):
-            yield whole._replace(rows=whole.rows[part], offsets=partial(offsets, part))
+            yield whole._replace(rows=whole.rows[part], offsets=whole.offsets[part])
 
     def _contended(self, winners: Winners) -> Iterator[Arrival]:
         if self._horizon.time is not None and len(winners.keys):

@@ -1,6 +1,6 @@
 """Turns what a table gives into changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ class Appended(NamedTuple):
     partition: int
     rows: pa.RecordBatch
     """With at least the source's columns."""
-    offsets: Callable[[], Integers]
+    offsets: Integers
     arrival: int
     """The last one's append time, in microseconds."""
 
@@ -54,7 +54,7 @@ class History:
         rows = arrival.rows
         if OFFSET in self._schema.names:
             rows = rows.append_column(PARTITION, pa.array(np.full(len(rows), arrival.partition, np.int32)))
-            rows = rows.append_column(OFFSET, pa.array(arrival.offsets()))
+            rows = rows.append_column(OFFSET, pa.array(arrival.offsets))
         changes = signed(rows.select(self._schema.names), 1).cast(with_sign(self._schema))
         if not clock:
             return changes
@@ -68,7 +68,7 @@ class History:
     def _set_aside(self, turn: Turn, arrival: Appended, which: Mask, reason: str) -> None:
         if not which.any():
             return
-        table, offsets = self._source.table, arrival.offsets()[which].tolist()
+        table, offsets = self._source.table, arrival.offsets[which].tolist()
         for offset, row in zip(offsets, as_json(arrival.rows.filter(which)), strict=True):
             turn.failures.append(
                 Failure(f"{table}-{arrival.partition}-{offset}", "late", reason, table, offset, row)
