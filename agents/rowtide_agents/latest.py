@@ -12,7 +12,8 @@ from rowtide_agents.steps import Delivery, Moment
 from rowtide_schemas.arrays import present
 from rowtide_schemas.keys import partition_numbers
 
-_WORTH_MERGING_BYTES = 16 * 2**20
+_WORTH_MERGING_BYTES = 12 * 2**20
+_FULL_BYTES = 24 * 2**20
 
 
 class Findings:
@@ -25,10 +26,9 @@ class Findings:
         self._table = table
 
     @property
-    def nbytes(self) -> int:
-        return sum(each.values.nbytes for each in self.suspended) + sum(
-            each.nbytes for each in self.contenders
-        )
+    def is_full(self) -> bool:
+        suspended = sum(each.values.nbytes for each in self.suspended)
+        return bool(suspended + sum(each.nbytes for each in self.contenders) >= _FULL_BYTES)
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         catalog = self._engine.catalog

@@ -32,7 +32,6 @@ from rowtide_agents.vouching import Vouchers
 _IDLE_COMMIT_SECONDS = 3600
 """Kafka forgets the positions and the writer's name of a task that commits nothing for a week."""
 _EXPORTED_AT_ONCE = 100_000
-_STEP_BYTES = 24 * 2**20
 
 
 class Task:
@@ -158,11 +157,7 @@ class Task:
         """As much of a backlog as one step should have, and how many records that is."""
         gathered = self._gathering()
         room, records = self._pace.begin(), 0
-        while (
-            records < room
-            and gathered.nbytes < _STEP_BYTES
-            and (batches := await intake.take(room - records))
-        ):
+        while records < room and not gathered.is_full and (batches := await intake.take(room - records)):
             records += sum(len(batch.values) for batch in batches)
             self._pace.took(records)
             await self._learn_schemas(batches)

@@ -8,6 +8,8 @@ from rowtide.catalog import Table
 from rowtide.log import Batch, Partition, Positions, Records, Topic
 from rowtide.state import State
 
+_FULL_BYTES = 32 * 2**20
+
 
 class Delivery(NamedTuple):
     batch: Batch
@@ -80,8 +82,8 @@ class Gathering(Protocol):
     """What one step has been given so far."""
 
     @property
-    def nbytes(self) -> int:
-        """Once it holds enough, the step is taken."""
+    def is_full(self) -> bool:
+        """Whether the step would take too much memory with more."""
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         """One read's worth, under the same terms as a step."""
@@ -103,8 +105,8 @@ class Deliveries(list[Delivery]):
     """The gathering of an agent that takes them as they are."""
 
     @property
-    def nbytes(self) -> int:
-        return sum(each.batch.values.nbytes for each in self)
+    def is_full(self) -> bool:
+        return bool(sum(each.batch.values.nbytes for each in self) >= _FULL_BYTES)
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         self.extend(deliveries)

@@ -24,20 +24,26 @@ from rowtide.views.sights import sources_in_sight
 from rowtide_agents.backfill import archived_rows
 from rowtide_agents.steps import Delivery
 
+_FULL_BYTES = 14 * 2**20
+
 
 class ViewInput:
     """For one step."""
 
     def __init__(self, engine: Engine, generation: Generation, plan: Plan, tuples: TupleReader) -> None:
-        self.nbytes = 0
         self.messages: list[bytes] = []
         self.failures: list[Failure] = []
         self._engine = engine
         self._generation = generation
         self._plan = plan
         self._tuples = tuples
+        self._weight = 0
         self._arrivals: list[Arrival] = []
         self._contenders = defaultdict[int, list[Winners]](list)
+
+    @property
+    def is_full(self) -> bool:
+        return self._weight >= _FULL_BYTES
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         for number, table, feeder in self._sources():
@@ -46,7 +52,7 @@ class ViewInput:
                 if not self._plan.sources[number].keyed:
                     if topic == table.tuples:
                         self._arrivals.append(appended := self._appended(feeder, table, delivery))
-                        self.nbytes += _weight(appended, self._plan.sources[number].columns)
+                        self._weight += _weight(appended, self._plan.sources[number].columns)
                 elif topic == table.latest:
                     self._contend(number, Winners.of_records(batch))
                 elif topic == table.changelog and (deletes := Winners.deletes_among(batch)):
@@ -54,7 +60,7 @@ class ViewInput:
         for batch, *_ in deliveries:
             if batch.partition.topic == self._generation.exchange:
                 self.messages += batch.values.to_pylist()
-                self.nbytes += batch.values.nbytes
+                self._weight += batch.values.nbytes
 
     def finish(self, drained: Collection[Partition]) -> tuple[list[Arrival], list[Place]]:
         """All that has arrived, and those partitions as the dataflow knows them."""
@@ -75,7 +81,7 @@ class ViewInput:
 
     def _contend(self, source: int, winners: Winners) -> None:
         self._contenders[source].append(winners)
-        self.nbytes += winners.nbytes
+        self._weight += winners.nbytes
 
     def _appended(self, feeder: Feeder, table: Table, delivery: Delivery) -> Appended:
         batch = delivery.batch
