@@ -45,7 +45,8 @@ CREATE MACRO session(t, ts, gap, who) AS TABLE
 _FIRST_ID = 1000
 _START = 1_767_225_600_000_000
 _ROUND = 50
-"""A person, three auctions, and then bids."""
+_PLACES = {"person": range(1), "auction": range(1, 4), "bid": range(4, _ROUND)}
+"""Each round of events is a person, three auctions, and then bids."""
 
 
 def with_macros(sql: str) -> str:
@@ -55,14 +56,15 @@ def with_macros(sql: str) -> str:
 
 def events(first: int, count: int, per_second: int) -> dict[str, pa.RecordBatch]:
     """The events with these numbers, by table."""
-    chance, numbers = np.random.default_rng(first), np.arange(first, first + count)
-    place = numbers % _ROUND
-    maker = _Maker(chance, 1_000_000 / per_second)
-    return {
-        "person": maker.people(numbers[place == 0]),
-        "auction": maker.auctions(numbers[(place > 0) & (place < 4)]),
-        "bid": maker.bids(numbers[place >= 4]),
-    }
+    return {table: events_of(table, first, count, per_second) for table in _PLACES}
+
+
+def events_of(table: str, first: int, count: int, per_second: int) -> pa.RecordBatch:
+    """Those of the events with these numbers that belong in the table."""
+    places, numbers = _PLACES[table], np.arange(first, first + count)
+    maker = _Maker(np.random.default_rng([first, places.start]), 1_000_000 / per_second)
+    make = {"person": maker.people, "auction": maker.auctions, "bid": maker.bids}[table]
+    return make(numbers[np.isin(numbers % _ROUND, places)])
 
 
 class _Maker:

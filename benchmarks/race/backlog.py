@@ -49,6 +49,7 @@ async def work_through(entrant: Entrant, answer: Answer, limit_seconds: float, r
         result.was_too_short = not result.span
         result.speed_up = speed_up(meter.commits, total, entrant.warm_up)
     result.span = result.span or closing_span(meter.commits, result.end, entrant.warm_up)
+    result.was_too_short |= result.span == result.end
     try:
         may_repeat = not entrant.is_exactly_once
         result.repeated = await check(cluster.log, launch.output, answer, may_repeat=may_repeat)

@@ -51,10 +51,10 @@ class Cluster:
         async with self.log.writer(_MARK) as writer, writer.transaction() as transaction:
             await transaction.advance(_MARK, {mark.partitions[0]: 0})
 
-    async def load(self, dataset: Dataset) -> None:
-        """Whatever of it is not there already."""
+    async def load(self, dataset: Dataset, tables: Collection[str]) -> None:
+        """Those of the tables that are not there already."""
         for name, each in dataset.inputs.items():
-            if await self.log.find_topic(_LOADED + each.topic):
+            if name not in tables or await self.log.find_topic(_LOADED + each.topic):
                 continue
             topic = await self.create(each.topic)
             pending = (records_of(dataset, name, topic, batch) for batch in each.batches())

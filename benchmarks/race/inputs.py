@@ -113,4 +113,4 @@ def _side_input() -> Iterator[pa.RecordBatch]:
 
 def _nexmark(table: str, count: int) -> Iterator[pa.RecordBatch]:
     for first in range(0, count, workload.BATCH_ROWS):
-        yield nexmark.events(first, min(workload.BATCH_ROWS, count - first), NEXMARK_PER_SECOND)[table]
+        yield nexmark.events_of(table, first, min(workload.BATCH_ROWS, count - first), NEXMARK_PER_SECOND)

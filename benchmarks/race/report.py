@@ -8,6 +8,8 @@ from benchmarks.race.results import Result
 from benchmarks.race.standings import OURS, Standings
 from benchmarks.race.systems import SYSTEMS
 
+_BY = "\N{MULTIPLICATION SIGN}"
+
 
 def markdown(results: Sequence[Result]) -> str:
     sections = {"rates": _rates, "latency": _latency, "nexmark": _nexmark, "scaling": _scaling}
@@ -25,11 +27,9 @@ def _setting(results: Sequence[Result]) -> str:
 
 
 def _rates(standings: Standings) -> Iterator[str]:
-    rounds = max(each.run.round for each in standings.results)
-    workers = standings.results[-1].run.workers
     yield (
-        f"Medians of {rounds} round(s), with {workers} Rowtide worker(s). In brackets is Rowtide's figure "
-        "over the peer's, in bold where Rowtide is behind."
+        "These are medians of the rounds. In brackets is Rowtide's figure over the peer's, "
+        "in bold where Rowtide is behind."
     )
     yield _compared(standings, "Thousand tuples a second", "rate")
     yield _compared(standings, "Thousand tuples a CPU-second", "per_cpu_second")
@@ -41,13 +41,17 @@ def _rates(standings: Standings) -> Iterator[str]:
     rows = (
         [job, *(_input(standings.rounds(name, job)) for name in standings.systems)] for job in standings.jobs
     )
-    yield _table(["Million tuples read (spread of the rates)", *map(_title, standings.systems)], rows)
+    yield _table(
+        [f"Million tuples {_BY} rounds (spread of the rates)", *map(_title, standings.systems)], rows
+    )
 
 
 def _input(rounds: Sequence[Result]) -> str:
     if not (rates := [each.rate for each in rounds if each.rate]):
         return ""
-    return f"{rounds[0].run.tuples / 1e6:g} ({(max(rates) - min(rates)) / statistics.median(rates):.0%})"
+    run, spread = rounds[0].run, (max(rates) - min(rates)) / statistics.median(rates)
+    workers = f", {run.workers} workers" if run.system == OURS and run.workers > 1 else ""
+    return f"{run.tuples / 1e6:g} {_BY} {len(rounds)} ({spread:.0%}){workers}"
 
 
 def _latency(standings: Standings) -> Iterator[str]:
@@ -59,8 +63,8 @@ def _latency(standings: Standings) -> Iterator[str]:
 
 
 def _nexmark(standings: Standings) -> Iterator[str]:
-    events = standings.results[-1].run.tuples
-    yield f"{events:,} events. A rate counts the tuples of the tables that its query reads."
+    lengths = " or ".join(f"{count:,}" for count in sorted({each.run.tuples for each in standings.results}))
+    yield f"{lengths} events. A rate counts the tuples of the tables that its query reads."
     yield _compared(standings, "Thousand tuples a second", "rate")
     yield _compared(standings, "Thousand tuples a CPU-second", "per_cpu_second")
 
@@ -125,6 +129,8 @@ def _missing(standings: Standings, system: str, job: str) -> str:
 def _notes(standings: Standings) -> Iterator[str]:
     notes = []
     for each in standings.results:
+        if each.run.part != "scaling" and each not in standings.rounds(each.run.system, each.run.job):
+            continue
         who = f"{_title(each.run.system)}, {each.run.job}, round {each.run.round}"
         if each.failure:
             notes.append(f"- {who}: `{each.failure.replace('`', '')}`")
@@ -141,7 +147,7 @@ def thousands(figure: float) -> str:
 
 
 def _times(ratio: float) -> str:
-    text = f"{ratio:.{0 if ratio >= 20 else 2}f}\N{MULTIPLICATION SIGN}"
+    text = f"{ratio:.{0 if ratio >= 20 else 2}f}{_BY}"
     return f"**{text}**" if ratio < 1 else text
 
 

@@ -57,9 +57,13 @@ class Result(BaseModel):
 
 
 def read(path: Path) -> list[Result]:
-    """A run that was made again stands in place of the earlier one."""
+    """In the order of their making. A run that was made again replaces the earlier one."""
     lines = path.read_text().splitlines() if path.exists() else []
-    return list({result.run: result for result in map(Result.model_validate_json, lines)}.values())
+    found: dict[Run, Result] = {}
+    for result in map(Result.model_validate_json, lines):
+        found.pop(result.run, None)
+        found[result.run] = result
+    return list(found.values())
 
 
 def append(path: Path, result: Result) -> None:
