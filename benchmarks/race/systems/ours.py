@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import ClassVar
@@ -19,10 +19,11 @@ from benchmarks.race.systems.entrant import Entrant, Launch
 from rowtide.catalog import Catalog
 from rowtide.engine import Engine
 from rowtide.heartbeats import WORKERS
-from rowtide.log import Positions, Topic
+from rowtide.log import Topic
 from rowtide.settings import Settings
-from rowtide.views.progress import goal_of, short_of
+from rowtide.views.progress import goal_of, short_of, stages
 from rowtide_agents.roster import built_in_agents
+from rowtide_agents.views import ViewAgent
 from rowtide_schemas.table import TableName
 
 _VIEW = "answer"
@@ -41,8 +42,8 @@ class Rowtide(Entrant):
     warm_up = 0
     stop_signal = signal.SIGTERM
 
-    _agents: dict[str, list[Topic]]
-    """The inputs of every agent that the workers run."""
+    _passes: list[tuple[str, Sequence[Topic]]]
+    """Every agent that the workers run, with its inputs, in the order in which a change goes through them."""
 
     @classmethod
     def install(cls) -> str:
@@ -55,33 +56,26 @@ class Rowtide(Entrant):
                 await engine.catalog.registry.register(each.schema.text)
             await self._define()
             await engine.catalog.refresh()
-            self._agents = {agent.id: list(agent.inputs) for agent in built_in_agents(engine)}
+            self._passes = await _passes(engine)
             output = self._output(engine.catalog)
         loaded = {each.topic for each in self.inputs}
-        groups = [id for id, topics in self._agents.items() if loaded & {topic.name for topic in topics}]
+        groups = list({id for id, topics in self._passes if loaded & {topic.name for topic in topics}})
         worker = [sys.executable, "-m", "rowtide_app", "--url", self.cluster.url, "worker"]
         return Launch([worker] * self.workers, {"ROWTIDE_CACHE_DIR": str(self.folder)}, groups, output)
 
     async def finish(self, processes: Processes, meter: Meter, total: int) -> Sample:
-        """Agents feed each other, so they have finished once catching up has given none of them more."""
         await meter.reach(total)
-        goals = await self._goals()
-        while True:
-            for agent, goal in goals.items():
-                while await short_of(self.cluster.log, agent, goal):  # noqa: ASYNC110
-                    await asyncio.sleep(POLL_SECONDS)
-            end, reached, goals = meter.sample(total), goals, await self._goals()
-            if goals == reached:
-                return end
+        for agent, topics in self._passes:
+            goal = await goal_of(self.cluster.log, topics, None)
+            while await short_of(self.cluster.log, agent, goal):  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
+        return meter.sample(total)
 
     async def shares(self) -> list[int]:
         async with self._engine() as engine:
             heard = await engine.heartbeats.all()
         workers = Counter(each.heartbeat.worker for task, each in heard.items() if task.agent_id != WORKERS)
         return sorted(workers.values())
-
-    async def _goals(self) -> dict[str, Positions]:
-        return {id: await goal_of(self.cluster.log, topics, None) for id, topics in self._agents.items()}
 
     async def _define(self) -> None:
         database = self.dataset.database
@@ -129,3 +123,14 @@ class Rowtide(Entrant):
             yield engine
         finally:
             await engine.close()
+
+
+async def _passes(engine: Engine) -> list[tuple[str, Sequence[Topic]]]:
+    catalog = engine.catalog
+    views = [await catalog.views.ready(table) for table in catalog.tables() if table.is_view]
+    passes = [
+        (each.agent_id, each.topics) for view in views for each in await stages(catalog, view, view.current)
+    ]
+    # A view with a grace keeps itself busy as time passes, so only its stages tell when it has caught up.
+    others = [agent for agent in built_in_agents(engine) if not isinstance(agent, ViewAgent)]
+    return passes + [(agent.id, [topic]) for agent in others for topic in agent.inputs]
