@@ -6,6 +6,7 @@ import pytest
 
 import rowtide
 from rowtide.publishing import leases, publication, receipts
+from rowtide.publishing.committer import Committer
 from tests.engine.helpers import JOBS, job, records_in, tuples
 
 
@@ -98,6 +99,27 @@ async def test_a_key_that_moves_between_servers_publishes_each_sequence_once(job
         turns = [(jobs, 1), (jobs, 2), (jobs, 2), (other, 2), (other, 3), (jobs, 3), (jobs, 4), (other, 4)]
         assert [await repeated(*turn) for turn in turns] == [0, 0, 1, 1, 0, 1, 0, 1]
     assert await published(jobs) == [1, 2, 3, 4]
+
+
+async def test_slow_servers_that_swap_keys_do_not_keep_fencing_each_other(tmp_path, monkeypatch):
+    async def claim_in_step(committer, *arguments):
+        """Each fences the other before either commits, as happens when the log is slow."""
+        attempts.append(committer)
+        claimed = await claim(committer, *arguments)
+        await both.wait()
+        return claimed
+
+    def publish(db, key, sequence):
+        return db.publish("jobs", job(sequence), idempotency_key=key, sequence=sequence)
+
+    claim, attempts, both = Committer._claim, [], asyncio.Barrier(2)
+    async with rowtide.aio.connect(tmp_path) as one, rowtide.aio.connect(tmp_path) as other:
+        await one.execute(JOBS)
+        await publish(one, "a", 1)
+        await publish(other, "b", 2)
+        monkeypatch.setattr(Committer, "_claim", claim_in_step)
+        await asyncio.wait_for(asyncio.gather(publish(one, "b", 3), publish(other, "a", 4)), 20)
+        assert (await published(one), len(attempts)) == ([1, 2, 3, 4], 4)
 
 
 @pytest.mark.direct

@@ -6,6 +6,7 @@ It then fences every writer with an earlier claim, after which no receipt can ap
 
 import asyncio
 import random
+import time
 import uuid
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -24,6 +25,7 @@ from rowtide.tasks import cancel_all
 _GROUP_BYTES = 32 * 1024 * 1024
 _GROUP_SIZE = 2000
 _ATTEMPTS = 8
+_LONGEST_PAUSE_SECONDS = 4
 _DAY = 86_400_000
 
 
@@ -39,7 +41,7 @@ class Committer:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._name = f"rowtide.publisher.{uuid.uuid4().hex}"
+        self._name = _new_name()
         self._waiting: deque[_Publish] = deque()
         self._working: asyncio.Task[None] | None = None
         self._receipts: Receipts | None = None
@@ -95,6 +97,7 @@ class Committer:
 
     async def _persist(self, group: Sequence[_Publish]) -> Sequence[int | Error | None]:
         for attempt in range(_ATTEMPTS):
+            began = time.monotonic()
             try:
                 return await self._commit(group)
             except Exception as error:
@@ -105,7 +108,11 @@ class Committer:
                 if not isinstance(error, Fenced):
                     raise
             self._leases.note_rival()
-            await asyncio.sleep(random.uniform(0, 0.01 * 2**attempt))
+            # Its old claims stand until someone commits, and would get it fenced again at every turn.
+            self._name = _new_name()
+            # Two that want one key must draw apart by about as long as an attempt takes.
+            apart = min(attempt * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(random.uniform(0, max(0.01 * 2**attempt, apart)))
         raise LogUnavailable("Other servers kept taking over this publish. Send it again with the same key.")
 
     async def _commit(self, group: Sequence[_Publish]) -> Sequence[int | Error | None]:
@@ -157,6 +164,10 @@ class Committer:
             if (known := [note.content for note in notes[key] if "sequence" in note.content])
         }
         return last, [*receipts.expired(self._claimed_at), *(claim.name for claim in earlier)]
+
+
+def _new_name() -> str:
+    return f"rowtide.publisher.{uuid.uuid4().hex}"
 
 
 def _claims_before(notes: Sequence[Note], own: str) -> list[Note]:
