@@ -44,6 +44,9 @@ def check(publishes, observers):
     """
     reference = next(iter(observers.values()))
     expected = answers(*(reference[table] for table in TABLES))
+    most = max(
+        sum(len(each.numbers) for each in publishes if each.table == "events"), len(expected["events"])
+    )
     for observer, seen in observers.items():
         for query, rows in seen.items():
             where = f"{query}, as {observer} has it"
@@ -51,6 +54,8 @@ def check(publishes, observers):
                 yield from _found("repeat", where, [row for row, times in Counter(rows).items() if times > 1])
             if query in TABLES:
                 yield from _check_table(where, [each for each in publishes if each.table == query], rows)
+            if query == "grouped" and (counted := sum(tuples for _, tuples, _ in rows)) > most:
+                yield Violation("repeat", f"{where}: it counts {counted} tuples, of at most {most}")
             yield from _compare(where, expected[query], rows)
 
 

@@ -11,7 +11,6 @@ from tests.chaos.checker import Violation, check
 from tests.chaos.faults import FAULTS, MOMENTARY, Broken
 from tests.chaos.site import running_site
 
-RESUME_SECONDS = 30
 DURATIONS = {(0.2, 2): 74, (2, 6): 14, (11, 14): 10, (32, 36): 2}
 """By their shares. Sessions time out after 8 or 9 s, transactions after 10 s, and clients after 30 s."""
 
@@ -31,6 +30,7 @@ class Plan:
     """By default, all that the log has."""
     transactions: bool = True
     durations: Mapping[tuple[float, float], int] = field(default_factory=DURATIONS.copy)
+    resume_seconds: float = 30
     brokers: int = 3
     broker_settings: Mapping[str, object] = field(default_factory=dict)
 
@@ -74,7 +74,7 @@ async def run(plan, folder, on_fault=lambda number, injected: None):
                 site.journal.note("RUN", f"ended, having hit {bite}")
                 outcome.injected.append(injected := Injected(kind, bite, lasted, await _resume(site)))
                 on_fault(number, injected)
-                if injected.resumed_after > RESUME_SECONDS:
+                if injected.resumed_after > plan.resume_seconds:
                     outcome.violations.append(f"slow to resume: {injected.resumed_after:.1f} s ({stage})")
             stage = "at the end"
             await _audit(site)

@@ -75,6 +75,11 @@ def test_every_view_and_sink_is_compared_with_the_tables(query, harm):
     assert str(violation).startswith(f"wrong answer: {query}, as second has it")
 
 
+def test_a_count_above_what_was_sent_need_not_be_waited_out():
+    seen = answers(tuples(range(30)), tuples(range(30))) | {"grouped": [(0, 31, 0)]}
+    assert [each.is_final for each in check(published(acknowledged=True), {"first": seen})] == [True, False]
+
+
 def test_the_expected_answers_are_those_of_the_sql():
     expected = answers(tuples(range(10)), tuples(range(11)))
     assert expected["odd"] == tuples([1, 3, 5, 7, 9])
