@@ -71,7 +71,7 @@ def events(count: int, database: str | None = None) -> Dataset:
 
 
 def auctions(count: int) -> Dataset:
-    database = f"nexmark_{count}"
+    database = f"auctions_{count}"
     return _dataset(
         Input(database, "side_input", _side_input, "key", None, is_reference=True),
         *(
