@@ -25,7 +25,7 @@ class Quix(Peer):
 
 class Faust(Peer):
     title = "Faust"
-    lengths: ClassVar = dict.fromkeys(WORKLOADS, 30_000) | {"filter": 100_000}
+    lengths: ClassVar = dict.fromkeys(WORKLOADS, 100_000) | {"filter": 200_000}
     # Its exactly-once mode sends output outside the transaction.
     is_exactly_once = False
 

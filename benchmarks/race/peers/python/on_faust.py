@@ -1,9 +1,12 @@
 """The five workloads in Faust."""
 
+import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import faust
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from faust.serializers import codecs
 from shared import HOUR_SECONDS, Row, decoder, encoder, setting
 
@@ -30,7 +33,8 @@ app = faust.App(
     producer_compression_type=setting("COMPRESSION"),
     producer_max_batch_size=64 * 1024,
     producer_linger=int(setting("COMMIT_MS")) / 20_000,
-    stream_recovery_delay=0,
+    # So that both workers have joined before either begins.
+    stream_recovery_delay=1,
     web_enabled=False,
 )
 
@@ -39,10 +43,25 @@ def topic(table: str) -> faust.TopicT:
     return app.topic(setting(f"{table}_TOPIC"), key_serializer="raw", value_serializer=Avro(table))
 
 
+async def accounts() -> dict[bytes, Row]:
+    """Recovered as a Faust table, they left some of the events' partitions never committed."""
+    partitions = [TopicPartition(setting("ACCOUNTS_TOPIC"), number) for number in range(PARTITIONS)]
+    rows, decode = {}, decoder("ACCOUNTS")
+    async with AIOKafkaConsumer(
+        bootstrap_servers=setting("BROKER"), auto_offset_reset="earliest"
+    ) as consumer:
+        consumer.assign(partitions)
+        count = sum((await consumer.end_offsets(partitions)).values())
+        while len(rows) < count:
+            record = await consumer.getone()
+            rows[record.key] = decode(record.value)
+    return rows
+
+
 job, output = setting("JOB"), topic("OUTPUT")
 if job == "join":
-    # The table is loaded from its changelog before the first event is taken.
-    table = app.Table("accounts", changelog_topic=topic("ACCOUNTS"))
+    with ThreadPoolExecutor() as apart_from_fausts_loop:
+        table = apart_from_fausts_loop.submit(asyncio.run, accounts()).result()
 elif job == "window":
     windowed = app.Table("hours", default=lambda: (0, 0))
     lasting = HOUR_SECONDS + int(setting("GRACE_SECONDS"))
