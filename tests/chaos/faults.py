@@ -25,10 +25,13 @@ class Broken(Exception):
     """A fault has seen a violation for itself."""
 
 
+async def _tasks_of(site, worker):
+    return await eventually(partial(site.tasks_of, worker), _RETURN_SECONDS, every=0.2)
+
+
 async def _a_worker(site, random):
     worker = random.choice(site.workers)
-    tasks = await eventually(partial(site.tasks_of, worker), _RETURN_SECONDS, every=0.2)
-    return worker, f"{worker.name}, with {tasks} tasks"
+    return worker, f"{worker.name}, with {await _tasks_of(site, worker)} tasks"
 
 
 async def _a_server(site, random):
@@ -176,7 +179,7 @@ async def fill_disk(site, random, start_traffic):
     """The one that holds the log and every cache."""
     await _a_server(site, random)
     for worker in site.workers:
-        await eventually(partial(site.tasks_of, worker), _RETURN_SECONDS, every=0.2)
+        await _tasks_of(site, worker)
     await start_traffic()
     async with _without_space(site, site.processes) as bite:
         yield bite

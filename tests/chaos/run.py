@@ -80,6 +80,8 @@ async def run(plan, folder, on_fault=lambda number, injected: None):
             await _audit(site)
         except Broken as broken:
             outcome.violations += [f"{violation} ({stage})" for violation in broken.args]
+        except AssertionError as waited:
+            outcome.violations.append(f"stall: a process did not come back into service, {waited} ({stage})")
         for publish in site.publishes:
             outcome.acknowledged += len(publish.numbers) * publish.acknowledged
             outcome.in_doubt += len(publish.numbers) * (not publish.acknowledged)
