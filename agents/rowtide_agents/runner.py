@@ -95,6 +95,7 @@ class Task:
                 async with writer.transaction() as transaction:
                     await transaction.append(writes)
                     await transaction.advance(self._agent.id, {**self._positions(), self._changelog: BEGUN})
+                del writes  # The next step needs the room.
                 if export:
                     await asyncio.to_thread(export.committed)
                 self._committed(state)
