@@ -27,21 +27,23 @@ class Pace:
 
     def __init__(self) -> None:
         self.records = _FIRST_RECORDS
-        """The most that the next step may take."""
+        """The most that the next commit may cover."""
         self._allowed = self._taken = 0
         self._began = self._computed_at = 0.0
 
-    def begin(self) -> int:
-        """The most records that this step may take."""
+    def begin(self) -> None:
         self._allowed, self._taken, self._began = self.records, 0, time.monotonic()
-        return self.records
+
+    @property
+    def room(self) -> int:
+        """How many more records may be taken before the commit."""
+        return self._allowed - self._taken
 
     def took(self, records: int) -> None:
-        """So many in all."""
-        self._taken = records
-        if records:
-            # This stands if the step never ends.
-            self.records = max(1, records // _FACTOR)
+        self._taken += records
+        if self._taken:
+            # This stands if there is no commit.
+            self.records = max(1, self._taken // _FACTOR)
 
     def computed(self) -> None:
         """Only the commit is left."""

@@ -32,6 +32,7 @@ from rowtide_agents.vouching import Vouchers
 _IDLE_COMMIT_SECONDS = 3600
 """Kafka forgets the positions and the writer's name of a task that commits nothing for a week."""
 _EXPORTED_AT_ONCE = 100_000
+_WORTH_A_COMMIT_BYTES = 4 * 2**20
 
 
 class Task:
@@ -138,33 +139,36 @@ class Task:
         """Step until there is something to commit, and return it with its changelog records."""
         while True:
             await intake.wait(self._commit_by - time.monotonic())
+            before = self._positions()
             async with self._turns.take():
-                before = self._positions()
-                gathered, records = await self._gather(intake)
-                output, changes = await on_step_thread(
-                    self._step, gathered if records or intake.ticked else None, state, intake.moment
-                )
+                output = await self._work(intake, state)
+                changes = await on_step_thread(self._changes, state)
                 self._pace.computed()
-            del gathered
-            if (
-                self._positions() != before
-                or output
-                or len(changes.keys)
-                or time.monotonic() >= self._commit_by
-            ):
+            if self._positions() != before or output or len(changes.keys) or time.monotonic() >= self._commit_by:
                 return [*output, changes.records(self._changelog)]
 
-    async def _gather(self, intake: Intake) -> tuple[Gathering, int]:
-        """As much of a backlog as one step should have, and how many records that is."""
-        gathered = self._gathering()
-        room, records = self._pace.begin(), 0
-        while records < room and not gathered.is_full and (batches := await intake.take(room - records)):
-            records += sum(len(batch.values) for batch in batches)
-            self._pace.took(records)
+    async def _work(self, intake: Intake, state: TaskState) -> list[Records]:
+        """Under a backlog, steps that give little share a commit."""
+        output, is_full = list[Records](), True
+        self._pace.begin()
+        while is_full and sum(each.values.nbytes for each in output) < _WORTH_A_COMMIT_BYTES:
+            gathered, has_records = await self._gather(intake)
+            is_full = gathered.is_full
+            if has_records or intake.ticked:
+                output += await on_step_thread(self._step, gathered, state, intake.moment)
+            del gathered
+        return output
+
+    async def _gather(self, intake: Intake) -> tuple[Gathering, bool]:
+        """As much as one step should have, and whether that is anything."""
+        gathered, has_records = self._gathering(), False
+        while not gathered.is_full and self._pace.room and (batches := await intake.take(self._pace.room)):
+            self._pace.took(sum(len(batch.values) for batch in batches))
             await self._learn_schemas(batches)
             if deliveries := self._deliveries(batches):
+                has_records = True
                 await on_step_thread(gathered.add, deliveries)
-        return gathered, records
+        return gathered, has_records
 
     async def _next_export(self, export: Export, intake: Intake, state: TaskState) -> list[Records]:
         """Gather until the export is due, and have it write. No position is committed before that."""
@@ -187,13 +191,9 @@ class Task:
             if table := self._adopters.get(batch.partition):
                 await catalog.adoptions.learn(catalog.current(table), [batch])
 
-    def _step(
-        self, gathered: Gathering | None, state: TaskState, moment: Moment
-    ) -> tuple[list[Records], StateChanges]:
-        output = (
-            [] if gathered is None else cast(Gatherer[Gathering], self._agent).step(gathered, state, moment)
-        )
-        return [records for records in output if len(records.values)], self._changes(state)
+    def _step(self, gathered: Gathering, state: TaskState, moment: Moment) -> list[Records]:
+        output = cast(Gatherer[Gathering], self._agent).step(gathered, state, moment)
+        return [records for records in output if len(records.values)]
 
     def _changes(self, state: TaskState) -> StateChanges:
         return state.take_changes({self._names[each]: mark for each, mark in self._checkpoints.items()})

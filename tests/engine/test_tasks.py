@@ -279,8 +279,8 @@ def test_slow_steps_shrink_but_a_slow_log_does_not_starve_a_task(monkeypatch):
         clock, paced = [0.0], pace.Pace()
         monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: clock[0]))
         for _ in range(40):
-            records = paced.begin()
-            paced.took(records)
+            paced.begin()
+            paced.took(records := paced.room)
             clock[0] += records * seconds_each
             paced.computed()
             clock[0] += overhead

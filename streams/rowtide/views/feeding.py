@@ -87,9 +87,11 @@ class Feeder:
                     self.failures.append(
                         Failure(uuid.uuid4().hex[:16], "view", reason, self._source.table, 0, row)
                     )
-        # A late tuple goes to suspense whole.
-        needed = [name for name in given if self._source.time or name in self._source.columns]
-        return pa.record_batch(given).select(needed), usable
+        rows = pa.record_batch(given)
+        if self._source.time:  # A late tuple goes to suspense whole.
+            return rows, usable
+        # Decoded columns are freed only all together, so those in use are copied.
+        return pa.concat_batches([rows.select([name for name in given if name in self._source.columns])]), usable
 
 
 def planned_column(table: Table, name: str) -> Column:

@@ -68,7 +68,8 @@ class Call:
             self.stop(Aborted("The rest of the answer is not wanted."))
             with suppress(Error):
                 self.wait()
-        self._passes.clear()
+        # This and its channel refer to each other, so they last until a collection. The rows must not.
+        self._passes, self._streams = {}, ()
         return self._end is not None and not self._end.worn and not self._broken
 
     def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
