@@ -28,7 +28,8 @@ class Findings:
     @property
     def is_full(self) -> bool:
         suspended = sum(each.values.nbytes for each in self.suspended)
-        return bool(suspended + sum(each.nbytes for each in self.contenders) >= _FULL_BYTES)
+        limit = _WORTH_MERGING_BYTES if self._table.is_view else _FULL_BYTES
+        return bool(suspended + sum(each.nbytes for each in self.contenders) >= limit)
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         catalog = self._engine.catalog

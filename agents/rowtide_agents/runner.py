@@ -144,7 +144,12 @@ class Task:
                 output = await self._work(intake, state)
                 changes = await on_step_thread(self._changes, state)
                 self._pace.computed()
-            if self._positions() != before or output or len(changes.keys) or time.monotonic() >= self._commit_by:
+            if (
+                self._positions() != before
+                or output
+                or len(changes.keys)
+                or time.monotonic() >= self._commit_by
+            ):
                 return [*output, changes.records(self._changelog)]
 
     async def _work(self, intake: Intake, state: TaskState) -> list[Records]:

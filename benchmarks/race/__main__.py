@@ -136,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--queries", nargs="+", choices=NEXMARK, metavar="QUERY", help="Nexmark's, such as q5")
     add("--rounds", type=int, default=3, help="of the rates; default: %(default)s")
     add("--tuples", type=int, help="the length of every input; default: each system's own")
-    add("--workers", type=int, default=1, help="Rowtide's processes; default: %(default)s")
+    add("--workers", type=int, default=2, help="Rowtide's processes; default: %(default)s")
     add("--limit", type=float, default=120, metavar="SECONDS", help="for one run; default: %(default)s")
     add("--kafka", metavar="HOST:PORT", help="a broker that is empty, or that only the race has used")
     add("--out", type=Path, default=Path("race-results"), metavar="FOLDER", help="default: %(default)s")

@@ -13,6 +13,7 @@ import psutil
 
 _SURVEY_SECONDS = 0.5
 _STOP_SECONDS = 10
+_WORTH_A_LOOK = 1.01
 
 
 class Crashed(Exception):
@@ -25,11 +26,12 @@ class Processes:
     ) -> None:
         self.launched_at = time.monotonic()
         self.peak_bytes = 0
-        """Of resident memory, summed over the processes."""
+        """Of resident memory."""
         self._log_file = log_file
         self._stop_signal = stop
         self._cpu: dict[int, float] = {}
         self._surveyed_at = 0.0
+        self._greatest_sum = 0
         with log_file.open("ab") as log:
             self._roots = [
                 psutil.Popen(
@@ -64,14 +66,14 @@ class Processes:
         """Find new children and note the memory in use, unless that was just done."""
         if time.monotonic() - self._surveyed_at < _SURVEY_SECONDS:
             return
-        self._surveyed_at, found, resident = time.monotonic(), [], 0
+        self._surveyed_at, found = time.monotonic(), []
         for root in self._roots:
             with suppress(psutil.Error):
                 found += [root, *root.children(recursive=True)]
-        for process in found:
-            with suppress(psutil.Error):
-                resident += process.memory_info().rss
-        self._all, self.peak_bytes = found, max(self.peak_bytes, resident)
+        self._all = found
+        # Telling which pages are shared takes long enough to slow the processes.
+        if (summed := _summed_bytes(found)) > self._greatest_sum * _WORTH_A_LOOK:
+            self._greatest_sum, self.peak_bytes = summed, max(self.peak_bytes, _resident_bytes(found))
         self.cpu_seconds()
 
     def have_ended(self) -> bool:
@@ -95,3 +97,21 @@ class Processes:
 def cpu_seconds_of(process: psutil.Process) -> float:
     times = process.cpu_times()
     return times.user + times.system
+
+
+def _summed_bytes(processes: Sequence[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def _resident_bytes(processes: Sequence[psutil.Process]) -> int:
+    """The pages that they share are their libraries', which count once."""
+    own, shared = 0, 0
+    for process in processes:
+        with suppress(psutil.Error):
+            memory = process.memory_full_info()
+            own, shared = own + memory.uss, max(shared, memory.rss - memory.uss)
+    return own + shared

@@ -21,7 +21,7 @@ _FORMAT = "framed-avro"
 class Flink(Peer):
     title = "Flink SQL"
     lengths: ClassVar = {
-        "filter": 24_000_000,
+        "filter": 48_000_000,
         "aggregate": 24_000_000,
         "window": 24_000_000,
         "latest": 6_000_000,

@@ -10,7 +10,7 @@ from rowtide_schemas.schema import RecordSchema
 class KafkaStreams(Peer):
     title = "Kafka Streams"
     lengths: ClassVar = {
-        "filter": 24_000_000,
+        "filter": 48_000_000,
         "aggregate": 12_000_000,
         "window": 12_000_000,
         "latest": 12_000_000,

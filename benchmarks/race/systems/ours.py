@@ -32,11 +32,11 @@ _VIEW = "answer"
 class Rowtide(Entrant):
     title = "Rowtide"
     lengths: ClassVar = {
-        "filter": 24_000_000,
-        "aggregate": 12_000_000,
-        "window": 12_000_000,
-        "latest": 12_000_000,
-        "join": 6_000_000,
+        "filter": 48_000_000,
+        "aggregate": 24_000_000,
+        "window": 24_000_000,
+        "latest": 24_000_000,
+        "join": 12_000_000,
     }
     # One agent could do all of its work while another warmed up, so the first commit starts the clock.
     warm_up = 0

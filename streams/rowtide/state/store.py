@@ -38,7 +38,7 @@ class Store:
         runs: Iterable[Run] = (),
         *,
         page_bytes: int = 4 * 2**20,
-        flush_bytes: int = 32 * 2**20,
+        flush_bytes: int = 16 * 2**20,
         dead_stretch: int = 256,
     ) -> None:
         self._folder = folder

@@ -91,7 +91,9 @@ class Feeder:
         if self._source.time:  # A late tuple goes to suspense whole.
             return rows, usable
         # Decoded columns are freed only all together, so those in use are copied.
-        return pa.concat_batches([rows.select([name for name in given if name in self._source.columns])]), usable
+        return pa.concat_batches(
+            [rows.select([name for name in given if name in self._source.columns])]
+        ), usable
 
 
 def planned_column(table: Table, name: str) -> Column:

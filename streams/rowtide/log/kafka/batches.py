@@ -21,8 +21,8 @@ _BYTES_BEFORE_CHECKSUMMED = 21
 _FORMAT_VERSION = 2
 _COMPRESSED, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 
-# Each pass over a batch of this size finds it in the processor's cache.
-_FULL_BYTES = 3 * 1024 * 1024
+# Compressed batches can hold far more than was fetched.
+_FULL_BYTES = 8 * 1024 * 1024
 _MANY_RECORDS = 300
 _END_OF_YEAR_9999 = 253_402_300_799_999
 

@@ -7,6 +7,7 @@ a producer that has failed or been cancelled is spent: it is stopped by force an
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -36,6 +37,9 @@ _STALL_SECONDS = 0.25
 _LAST_ABORT_SECONDS = 1.0
 _INLINE_BYTES = 256 * 1024
 _NAME_LOST = (errors.ProducerFenced, errors.InvalidTxnState, errors.InvalidProducerIdMapping)
+
+# More threads would only take the GIL from each other.
+_encoder = ThreadPoolExecutor(1, "rowtide-encode")
 
 
 class Producer:
@@ -156,7 +160,7 @@ class Producer:
             ]
 
         is_large = sum(each.size for each in wave) > _INLINE_BYTES
-        return await asyncio.to_thread(encode) if is_large else encode()
+        return await asyncio.get_running_loop().run_in_executor(_encoder, encode) if is_large else encode()
 
     async def _deliver(self, batches: _Encoded, next_wave: Sequence[Pack]) -> tuple[int, _Encoded]:
         """Send a wave, and encode the next while the broker works. Return the append time, and that wave."""
