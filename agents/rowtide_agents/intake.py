@@ -17,7 +17,6 @@ from rowtide_agents.steps import Hosted, Moment
 
 _BACKLOG_RECORDS = 500
 _BACKLOG_BYTES = 256 * 2**10
-_WORTH_A_COMMIT_BYTES = 512 * 2**10
 _ENDS_WAIT_SECONDS = 2
 
 
@@ -31,7 +30,9 @@ class Intake:
         self._tick_seconds = agent.tick_seconds or math.inf
         self._next_tick = 0.0 if agent.tick_seconds else math.inf
         self._agent = agent
+        self._has_worked = False
         self._rested_at = 0.0
+        """A task rests only once it has caught up."""
         self._waiting: deque[Batch] = deque()
         self._backlog = False
         self._taken = dict(reader.positions)
@@ -65,8 +66,10 @@ class Intake:
             batches.append(batch)
             records -= len(batch.values)
             self._taken[batch.partition] = batch.next_offset
-        if any(len(batch.append_times) for batch in batches):
-            self._rested_at = time.monotonic() + self._agent.rest_seconds
+        if batches:
+            self._has_worked |= any(len(batch.append_times) for batch in batches)
+        elif self._has_worked:
+            self._has_worked, self._rested_at = False, time.monotonic() + self._agent.rest_seconds
         return batches
 
     @property
@@ -76,8 +79,7 @@ class Intake:
         return Moment(self._task, self._now, drained)
 
     async def _rest(self) -> None:
-        seconds = min(self._rested_at, self._next_tick) - time.monotonic()
-        if seconds > 0 and sum(batch.values.nbytes for batch in self._waiting) < _WORTH_A_COMMIT_BYTES:
+        if (seconds := min(self._rested_at, self._next_tick) - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
             await self._read(0)
 

@@ -58,7 +58,7 @@ class Hosted(Protocol):
 
     @property
     def rest_seconds(self) -> float:
-        """The least time between steps while input only trickles in. It saves commits, and costs latency."""
+        """The least time between steps while it keeps up. It saves commits, and costs latency."""
 
     @property
     def is_halted(self) -> bool:
@@ -70,7 +70,7 @@ class Hosted(Protocol):
 
 class Agent(Hosted, Protocol):
     def step(self, deliveries: Sequence[Delivery], state: State, moment: Moment) -> Iterable[Records]:
-        """All of its effects are committed together. A partition may have several deliveries, which come in order.
+        """All of its effects are committed together. A partition may have several deliveries, in order.
 
         It runs on a worker's thread, beside the agent's other tasks, with the catalog refreshed since the
         batches were read. After a failure the same records come again, perhaps cut differently, with the

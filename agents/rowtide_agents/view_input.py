@@ -24,7 +24,7 @@ from rowtide.views.sights import sources_in_sight
 from rowtide_agents.backfill import archived_rows
 from rowtide_agents.steps import Delivery
 
-_FULL_BYTES = 14 * 2**20
+_FULL_BYTES = 7 * 2**20
 
 
 class ViewInput:
@@ -43,7 +43,8 @@ class ViewInput:
 
     @property
     def is_full(self) -> bool:
-        return self._weight >= _FULL_BYTES
+        # Where rows are grouped, a larger step has hardly more output.
+        return self._weight >= _FULL_BYTES * (2 if self._plan.groups else 1)
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         for number, table, feeder in self._sources():

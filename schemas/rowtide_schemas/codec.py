@@ -65,9 +65,6 @@ def schema_ids(values: pa.Array) -> NDArray[np.int64]:
     if len(values) <= _FEW_ROWS:
         return np.array([schema_id(value) for value in values.to_pylist()], np.int64)
     values = arrays.as_type(values, pa.binary())
-    first = schema_id(values[0].as_py())
-    if first >= 0 and pc.starts_with(values, _HEADER.pack(first)).true_count == len(values):
-        return np.full(len(values), first, np.int64)
     offsets, data = arrays.spans(values)
     if len(data) < _HEADER.size:
         return np.full(len(values), -1, np.int64)

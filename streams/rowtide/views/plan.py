@@ -289,6 +289,10 @@ class Plan(_Part):
         return {name: self.types[column] for name, column in self.outputs.items()} | hidden
 
     @property
+    def groups(self) -> bool:
+        return any(node.kind in ("summarize", "aggregate", "top") for node, _ in walk(self.root))
+
+    @property
     def needs_ticks(self) -> bool:
         """Whether the passing of time alone can change it."""
         return self.timing is not None or any(source.retention for source in self.sources)
