@@ -12,7 +12,7 @@ import pyarrow as pa
 from rowtide.arrays import Integers
 from rowtide.engine import Engine
 from rowtide.errors import OpenTransaction
-from rowtide.log import Batch, Positions, Reader
+from rowtide.log import Batch, Partition, Positions, Reader
 from rowtide_agents.steps import Hosted, Moment
 
 _BACKLOG_RECORDS = 500
@@ -35,6 +35,8 @@ class Intake:
         """A task rests only once it has caught up."""
         self._waiting: deque[Batch] = deque()
         self._backlog = False
+        self._behind: set[Partition] = set()
+        """Those whose last batch was large. A read may lack them only because their broker is slower."""
         self._taken = dict(reader.positions)
         self._now = 0
         self._ends: Positions = {}
@@ -69,7 +71,9 @@ class Intake:
         if batches:
             self._has_worked |= any(len(batch.append_times) for batch in batches)
         elif self._has_worked:
-            self._has_worked, self._rested_at = False, time.monotonic() + self._agent.rest_seconds
+            if not self._behind:
+                self._rested_at = time.monotonic() + self._agent.rest_seconds
+            self._has_worked, self._behind = False, set()
         return batches
 
     @property
@@ -90,10 +94,13 @@ class Intake:
     async def _read(self, timeout: float) -> None:
         batches = await self._reader.read(timeout)
         self._waiting.extend(batches)
-        self._backlog = any(
-            len(batch.values) >= _BACKLOG_RECORDS or batch.values.nbytes >= _BACKLOG_BYTES
-            for batch in batches
-        )
+        large = {batch.partition for batch in batches if _is_large(batch)}
+        unheard = self._behind.difference(batch.partition for batch in batches) if batches else set()
+        self._backlog, self._behind = bool(large), large | unheard
+
+
+def _is_large(batch: Batch) -> bool:
+    return bool(len(batch.values) >= _BACKLOG_RECORDS or batch.values.nbytes >= _BACKLOG_BYTES)
 
 
 def _split(batch: Batch, count: int) -> tuple[Batch, Batch]:

@@ -12,6 +12,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _WORK_SECONDS = 0.7
+_OVERRUN = 3
 _COMMIT_SECONDS = 2.5
 _FIRST_RECORDS = 16_000
 _FEW_RECORDS = 100
@@ -36,8 +37,9 @@ class Pace:
 
     @property
     def room(self) -> int:
-        """How many more records may be taken before the commit."""
-        return self._allowed - self._taken
+        """How many more records may be taken before the commit. They may be far slower than the last were."""
+        is_overdue = self._taken and time.monotonic() - self._began > _OVERRUN * _WORK_SECONDS
+        return 0 if is_overdue else self._allowed - self._taken
 
     def took(self, records: int) -> None:
         self._taken += records

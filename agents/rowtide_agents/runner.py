@@ -33,6 +33,8 @@ _IDLE_COMMIT_SECONDS = 3600
 """Kafka forgets the positions and the writer's name of a task that commits nothing for a week."""
 _EXPORTED_AT_ONCE = 100_000
 _WORTH_A_COMMIT_BYTES = 4 * 2**20
+_MOST_CHANGED_BYTES = 64 * 2**20
+"""Changes to state shrink when they are netted, so more of them may wait for a commit than of output."""
 
 
 class Task:
@@ -156,7 +158,7 @@ class Task:
         """Under a backlog, steps that give little share a commit."""
         output, is_full = list[Records](), True
         self._pace.begin()
-        while is_full and sum(each.values.nbytes for each in output) < _WORTH_A_COMMIT_BYTES:
+        while is_full and not _are_enough(output, state):
             gathered, has_records = await self._gather(intake)
             is_full = gathered.is_full
             if has_records or intake.ticked:
@@ -167,7 +169,7 @@ class Task:
     async def _gather(self, intake: Intake) -> tuple[Gathering, bool]:
         """As much as one step should have, and whether that is anything."""
         gathered, has_records = self._gathering(), False
-        while not gathered.is_full and self._pace.room and (batches := await intake.take(self._pace.room)):
+        while not gathered.is_full and (room := self._pace.room) and (batches := await intake.take(room)):
             self._pace.took(sum(len(batch.values) for batch in batches))
             await self._learn_schemas(batches)
             if deliveries := self._deliveries(batches):
@@ -224,3 +226,9 @@ class Task:
                 deliveries.append(Delivery(batch, checkpoint.arrivals(batch), vouch))
             self._checkpoints[batch.partition] = checkpoint.after(batch)
         return deliveries
+
+
+def _are_enough(output: Sequence[Records], state: TaskState) -> bool:
+    """For one commit."""
+    given = sum(each.values.nbytes for each in output)
+    return bool(given >= _WORTH_A_COMMIT_BYTES or state.changed_bytes >= _MOST_CHANGED_BYTES)

@@ -14,7 +14,7 @@ from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.log import Partition, read_span
 from rowtide.state import Entries, Store, manifest
-from rowtide.state.sorting import netted, overlaid
+from rowtide.state.sorting import netted, overlaid, size_of
 
 _TRUSTED_SECONDS = 12 * 3600
 """Logs keep tombstones for a day, so an older copy may have missed some."""
@@ -74,6 +74,11 @@ class TaskState:
         with self._used():
             self._store.add(entries)
         self._changes.append(entries)
+
+    @property
+    def changed_bytes(self) -> int:
+        """Of what `take_changes` would net."""
+        return sum(map(size_of, self._changes))
 
     def take_changes(self, checkpoints: Mapping[str, Checkpoint]) -> StateChanges:
         """What has been put since the last call, netted by key."""

@@ -6,14 +6,17 @@ import shutil
 from collections import Counter
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import rowtide
 from rowtide.arrays import binary
 from rowtide.engine import Engine
 from rowtide.log import Partition, Records, TopicSpec
+from rowtide.log.bare import BareBatch
 from rowtide.settings import Settings
 from rowtide_agents import pace
+from rowtide_agents.intake import Intake
 from rowtide_agents.runner import Task
 from rowtide_agents.state import TaskState
 from tests.engine.helpers import append, records_in, running
@@ -292,6 +295,58 @@ def test_slow_steps_shrink_but_a_slow_log_does_not_starve_a_task(monkeypatch):
     assert settled(1.2, 1e-6) > 100_000
     assert settled(4, 1e-6) > 50
     assert settled(0.02, 1) <= 2
+
+
+def test_records_that_turn_out_slow_end_a_commit_early(monkeypatch):
+    clock, paced = [0.0], pace.Pace()
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    paced.begin()
+    clock[0] += 60
+    assert paced.room
+    paced.took(1)
+    assert not paced.room
+
+
+async def test_steps_that_give_nothing_but_change_much_state_do_not_share_a_commit(
+    engine, counting, monkeypatch
+):
+    monkeypatch.setattr("rowtide_agents.steps._FULL_BYTES", 1)
+    monkeypatch.setattr("rowtide_agents.runner._MOST_CHANGED_BYTES", 2**20)
+    for letter in b"abcdefghijklmnopqrstuvwx":
+        await append(engine, counting.inputs[0], 0, [bytes([letter]) * 500_000])
+    kept, kept_at_commits = [], []
+
+    def keep(deliveries, state, moment):
+        for batch, *_ in deliveries:
+            state.put(binary([b"%d" % offset for offset in batch.offsets()]), batch.values)
+            kept.extend(batch.offsets())
+        return []
+
+    counting.step = keep
+    task = Task(engine, counting, 0, on_commit=lambda _: kept_at_commits.append(len(kept)))
+    async with running(task.run()):
+        await eventually(lambda: 24 in kept_at_commits)
+    assert kept_at_commits[0] < 24
+
+
+async def test_a_trickle_from_one_broker_does_not_rest_a_task_with_a_backlog_on_another(engine):
+    counting = await new_counting(engine, inputs=2)
+    counting.rest_seconds, (busy, quiet) = 3600, counting.inputs[0].partitions
+    reads = [(busy, 1000), (quiet, 1), (busy, 1000)]
+
+    async def read(timeout):
+        if not reads:
+            return []
+        partition, count = reads.pop(0)
+        return [BareBatch(partition, count, values=binary([b""] * count), append_times=np.ones(count, int))]
+
+    intake = Intake(engine, SimpleNamespace(positions={busy: 0, quiet: 0}, read=read), counting, 0)
+    while reads:
+        await asyncio.wait_for(intake.wait(0), 30)
+        while await intake.take(10_000):
+            pass
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(intake.wait(0), 0.01)
 
 
 async def test_ticks_commit_nothing_and_never_take_a_backlog_for_quiet(engine, counting, monkeypatch):
