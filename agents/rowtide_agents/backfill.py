@@ -3,47 +3,28 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
-import numpy as np
 import pyarrow as pa
 
 from rowtide.archives.reading import Archived, Backfill
-from rowtide.arrays import TIMESTAMP, Integers, keep
+from rowtide.arrays import TIMESTAMP, keep
 from rowtide.catalog import Table
 from rowtide.engine import Engine
 from rowtide.errors import PositionLost
 from rowtide.log import Batch, Log, Partition, Positions, Reader
+from rowtide.log.bare import BareBatch
 
 
-class ArchivedBatch:
+def _as_batch(partition: Partition, tuples: Archived) -> Batch:
     """Its values are not records but their rows, with `_ts` and `_origin`. It has no deletes."""
-
-    def __init__(
-        self, partition: Partition, rows: pa.Array, offsets: Integers, times: Integers, next_offset: int
-    ) -> None:
-        self.partition = partition
-        self.values = rows
-        self.append_times = times
-        self.next_offset = next_offset
-        self._offsets = offsets
-
-    @classmethod
-    def of(cls, partition: Partition, tuples: Archived) -> "ArchivedBatch":
-        rows = tuples.rows.append_column("_ts", pa.array(tuples.times, TIMESTAMP))
-        rows, living = rows.append_column("_origin", tuples.origins), ~tuples.deleted
-        values, end = keep(rows, living).to_struct_array(), int(tuples.offsets[-1]) + 1
-        return cls(partition, values, tuples.offsets[living], tuples.append_times[living], end)
-
-    def offsets(self) -> Integers:
-        return self._offsets
-
-    def keys(self) -> pa.Array:
-        return pa.nulls(len(self.values), pa.binary())
-
-    def header(self, name: str) -> pa.Array:
-        return pa.nulls(len(self.values), pa.binary())
-
-    def header_names(self) -> list[str]:
-        return []
+    rows = tuples.rows.append_column("_ts", pa.array(tuples.times, TIMESTAMP))
+    rows, living = rows.append_column("_origin", tuples.origins), ~tuples.deleted
+    return BareBatch(
+        partition,
+        int(tuples.offsets[-1]) + 1,
+        values=keep(rows, living).to_struct_array(),
+        offsets=tuples.offsets[living],
+        append_times=tuples.append_times[living],
+    )
 
 
 def archived_rows(batch: Batch) -> pa.RecordBatch | None:
@@ -74,9 +55,8 @@ async def _batches(partition: Partition, backfill: Backfill) -> AsyncGenerator[B
     async with aclosing(backfill.batches()) as parts:
         async for tuples in parts:
             if len(tuples.offsets):
-                yield ArchivedBatch.of(partition, tuples)
-    none = np.zeros(0, np.int64)
-    yield ArchivedBatch(partition, pa.array([], pa.binary()), none, none, backfill.until)
+                yield _as_batch(partition, tuples)
+    yield BareBatch(partition, backfill.until)
 
 
 class _Backfilling:

@@ -13,10 +13,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from rowtide.arrays import Integers
 from rowtide.log import Batch, Log, Partition, Reader
+from rowtide.log.bare import BareBatch
 from rowtide.log.leaps import offsets_between
 
 _VERDICTS_KEPT = 1024
@@ -55,29 +54,6 @@ class Vouchers:
                 del self._readers[partition]
 
 
-class _Vouched:
-    """A batch that has no records, and moves its reader's position and clock as if it had."""
-
-    values = pa.nulls(0, pa.binary())
-
-    def __init__(self, partition: Partition, next_offset: int, arrival: int) -> None:
-        self.partition = partition
-        self.next_offset = next_offset
-        self.append_times = np.array([arrival])
-
-    def offsets(self) -> Integers:
-        return np.zeros(0, np.int64)
-
-    def keys(self) -> pa.Array:
-        return self.values
-
-    def header(self, name: str) -> pa.Array:
-        return self.values
-
-    def header_names(self) -> list[str]:
-        return []
-
-
 class _Trailing:
     finished = False
 
@@ -111,12 +87,15 @@ class _Trailing:
         self.positions = {self._partition: vouched.next_offset}
         return [vouched]
 
-    def _vouched(self) -> _Vouched | None:
+    def _vouched(self) -> Batch | None:
+        """It has no records, and moves the task's position and clock as if it had."""
         end, arrival = self.positions[self._partition], 0
         for verdict in self._verdicts.copy():
             if verdict.is_valid and verdict.start <= end < verdict.end:
                 end, arrival = verdict.end, max(arrival, verdict.arrival)
-        return _Vouched(self._partition, end, arrival) if end > self.positions[self._partition] else None
+        if end == self.positions[self._partition]:
+            return None
+        return BareBatch(self._partition, end, append_times=np.array([arrival]))
 
     def _patience(self) -> float:
         """How long to wait for a view that has just been reading up to here, and not past."""

@@ -91,9 +91,8 @@ class Feeder:
         if self._source.time:  # A late tuple goes to suspense whole.
             return rows, usable
         # Decoded columns are freed only all together, so those in use are copied.
-        return pa.concat_batches(
-            [rows.select([name for name in given if name in self._source.columns])]
-        ), usable
+        used = rows.select([name for name in given if name in self._source.columns])
+        return pa.concat_batches([used]), usable
 
 
 def planned_column(table: Table, name: str) -> Column:

@@ -119,7 +119,7 @@ def is_whole(kind: pa.DataType) -> bool:
 
 
 def ordinals(values: pa.Array, *, descending: bool = False) -> Integers:
-    """Numbers that compare as the values do. None is NULL."""
+    """Numbers that compare as the values do. No value is NULL."""
     if is_whole(values.type):
         numbers = arrays.numbers(values).astype(np.int64, copy=False)
     else:

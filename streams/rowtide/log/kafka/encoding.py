@@ -152,9 +152,9 @@ def _headers(write: Records) -> list[_Part]:
 
 def _with_length(column: pa.Array) -> tuple[_Part, _Part]:
     sizes = _lengths(column)
-    return _varints(np.where(present(column), sizes, _NULL_LENGTH) if column.null_count else sizes), _Part(
-        column
-    )
+    if column.null_count:
+        sizes = np.where(present(column), sizes, _NULL_LENGTH)
+    return _varints(sizes), _Part(column)
 
 
 def _lengths(column: pa.Array) -> Numbers:

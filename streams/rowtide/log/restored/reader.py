@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from rowtide.errors import PositionLost
+from rowtide.log.bare import BareBatch
 from rowtide.log.interface import Batch, Partition, Positions, Reader
 from rowtide.log.progress import Progress
 from rowtide.log.restored.batch import MARK, RestoredBatch, marks_of
@@ -55,7 +54,7 @@ class RestoredReader(Progress):
         reached = {
             each: self._reached(each, stored[places.partition]) for each, places in self._places.items()
         }
-        return [_Crossing(each, at) for each, at in reached.items() if at > self._positions[each]]
+        return [BareBatch(each, at) for each, at in reached.items() if at > self._positions[each]]
 
     def _translated(self, stored: Batch, before: int) -> Batch:
         if (partition := self._shown.get(stored.partition)) is None:
@@ -75,24 +74,3 @@ class RestoredReader(Progress):
         if self._until is not None and stored >= self._stored_until[places.partition]:
             return self._until[partition]
         return places.seam.shown(stored) if stored >= places.seam.joint else 0
-
-
-class _Crossing:
-    values = pa.nulls(0, pa.binary())
-    append_times = np.empty(0, np.int64)
-
-    def __init__(self, partition: Partition, next_offset: int) -> None:
-        self.partition = partition
-        self.next_offset = next_offset
-
-    def offsets(self) -> NDArray[np.int64]:
-        return np.empty(0, np.int64)
-
-    def keys(self) -> pa.Array:
-        return self.values
-
-    def header(self, name: str) -> pa.Array:
-        return self.values
-
-    def header_names(self) -> list[str]:
-        return []

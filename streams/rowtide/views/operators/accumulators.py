@@ -45,9 +45,8 @@ class Accumulator(ABC):
     def _counted(self, changes: pa.RecordBatch, groups: Groups) -> tuple[pa.RecordBatch, Groups]:
         """Aggregates leave out rows with a NULL argument."""
         wanted = complete(changes, self._arguments)
-        return keep(
-            changes.select([*self._arguments, SIGN]), wanted
-        ), groups if wanted.all() else groups.of_rows(wanted)
+        counted = keep(changes.select([*self._arguments, SIGN]), wanted)
+        return counted, groups if wanted.all() else groups.of_rows(wanted)
 
 
 class Count(Accumulator):
