@@ -9,6 +9,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from confluent_kafka.admin import NewTopic
+from fastcrc import crc32
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -193,6 +194,18 @@ def test_a_record_with_very_many_headers_is_read_too(either_way):
     builder.append(0, 1, None, b"", [(f"h{number}", b"%d" % number) for number in range(100)])
     batch, _ = decode(NOWHERE, Fetched(bytes(builder.build()), (), 1), 0, 1)
     assert batch.header("h99").to_pylist() == [b"99"]
+
+
+@pytest.mark.parametrize("others", [0, 100])
+def test_a_header_whose_name_is_not_text_does_not_stop_a_reader(either_way, others):
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2**30)
+    builder.append(0, 1, None, b"value", [("name", b"odd"), *[("null", None)] * others, ("note", b"kept")])
+    data = builder.build().replace(b"name", b"\xff" * 4)
+    struct.pack_into(">I", data, 17, crc32.iscsi(bytes(data[21:])))
+    batch, _ = decode(NOWHERE, Fetched(bytes(data), (), 1), 0, 1)
+    columns = batch.values, batch.header("note"), batch.header("null")
+    assert [each.to_pylist() for each in columns] == [[b"value"], [b"kept"], [None]]
+    assert "note" in batch.header_names()
 
 
 def test_a_damaged_batch_is_an_error():

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -105,15 +106,21 @@ def decode(partition: Partition, fetched: Fetched, position: int, until: int) ->
             reached = min(run.next_offset, until)
             if reached == until:
                 break
-        are_many = sum(run.length for run in runs) >= _MANY_RECORDS
-        fields = Fields(runs, records) if are_many else Parsed(runs)
-        return KafkaBatch(partition, runs, fields, position, reached), left_over
+        return KafkaBatch(partition, runs, _fields(runs, records), position, reached), left_over
     except LogError:
         raise
     except Exception as error:  # Each compression library raises its own.
         raise LogError(
             f"The records from offset {position} of {partition} cannot be read: {error}"
         ) from error
+
+
+def _fields(runs: Sequence[Run], records: Sequence[memoryview]) -> Fields | Parsed:
+    if sum(run.length for run in runs) < _MANY_RECORDS:
+        # A producer may give a header a name that is not UTF-8, which aiokafka refuses.
+        with suppress(UnicodeDecodeError):
+            return Parsed(runs)
+    return Fields(runs, records)
 
 
 def _runs(partition: Partition, fetched: Fetched, position: int) -> Iterator[tuple[Run, bool]]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from aiokafka import codec
 from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.util import decode_varint
 from numpy.typing import NDArray
 
 from rowtide.arrays import Integers, binary
@@ -118,7 +119,7 @@ class Fields:
 
     def header(self, name: str) -> pa.Array:
         if self._headers is None:
-            return self._parsed.header(name)
+            return binary([each.get(name) for each in self._headers_of_each])
         found = None
         for rows, names, values in self._headers:
             if (matching := flags(pc.equal(names, name.encode()))).all() and len(rows) == len(self._values):
@@ -132,13 +133,14 @@ class Fields:
 
     def header_names(self) -> set[str]:
         if self._headers is None:
-            return self._parsed.header_names()
+            return set(chain.from_iterable(self._headers_of_each))
         found = (name for _, names, _ in self._headers for name in names.unique().drop_null().to_pylist())
         return {name.decode(errors="replace") for name in found}
 
     @cached_property
-    def _parsed(self) -> Parsed:
-        return Parsed(self._runs)
+    def _headers_of_each(self) -> list[dict[str, bytes | None]]:
+        places = zip(self._headers_at.tolist(), self._bounds[1:].tolist(), strict=True)
+        return [_headers_in(self._data[start:end].tobytes()) for start, end in places]
 
     @cached_property
     def _headers(self) -> list[tuple[Integers, pa.Array, _Spans]] | None:
@@ -181,6 +183,17 @@ class Fields:
 
 def of_each_record(runs: Sequence[Run], field: str) -> Integers:
     return np.repeat(np.array(list(map(attrgetter(field), runs)), np.int64), [run.length for run in runs])
+
+
+def _headers_in(data: bytes) -> dict[str, bytes | None]:
+    count, at = decode_varint(data, 0)
+    fields: list[bytes | None] = []
+    for _ in range(2 * count):
+        size, start = decode_varint(data, at)
+        at = start + max(size, 0)
+        fields.append(None if size < 0 else data[start:at])
+    names = ((name or b"").decode(errors="replace") for name in fields[::2])
+    return dict(zip(names, fields[1::2], strict=True))
 
 
 def _rise(*places: NDArray[Any]) -> bool:
