@@ -8,7 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import get_args
@@ -122,6 +122,10 @@ def _machine() -> str:
     )
 
 
+def _among(choices: Iterable[str]) -> str:
+    return f"{', '.join(choices)}; default: all"
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
     add = parser.add_argument
@@ -129,10 +133,12 @@ def _parser() -> argparse.ArgumentParser:
         "--parts",
         nargs="*",
         choices=get_args(Part),
-        help="default: all, or those that other options name; with none, only the report is written",
+        metavar="PART",
+        help=f"{_among(get_args(Part))}, or those that other options name; "
+        "with none, only the report is written",
     )
-    add("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    add("--workloads", nargs="+", choices=WORKLOADS)
+    add("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS), metavar="NAME", help=_among(SYSTEMS))
+    add("--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help=_among(WORKLOADS))
     add("--queries", nargs="+", choices=NEXMARK, metavar="QUERY", help="Nexmark's, such as q5")
     add("--rounds", type=int, default=3, help="of the rates; default: %(default)s")
     add("--tuples", type=int, help="the length of every input; default: each system's own")

@@ -7,8 +7,10 @@ from benchmarks.race import latency
 from benchmarks.race.results import Result
 from benchmarks.race.standings import OURS, Standings
 from benchmarks.race.systems import SYSTEMS
+from benchmarks.race.systems.peer import LIVE_COMMIT_MS
 
 _BY = "\N{MULTIPLICATION SIGN}"
+_BRACKETS = "In brackets is Rowtide's figure over the peer's, in bold where Rowtide is behind."
 
 
 def markdown(results: Sequence[Result]) -> str:
@@ -27,13 +29,12 @@ def _setting(results: Sequence[Result]) -> str:
 
 
 def _rates(standings: Standings) -> Iterator[str]:
-    yield (
-        "These are medians of the rounds. In brackets is Rowtide's figure over the peer's, "
-        "in bold where Rowtide is behind."
-    )
+    yield f"These are medians of the rounds. {_BRACKETS}"
     yield _compared(standings, "Thousand tuples a second", "rate")
     yield _compared(standings, "Thousand tuples a CPU-second", "per_cpu_second")
     yield _plain(standings, "Peak memory, MB", "peak_megabytes", ",.0f")
+    if standings.peers:
+        yield "A JVM grows into the heap that it is allowed, so its peak is not the least that it needs."
     yield _plain(standings, "Seconds to first output", "start_up_seconds", ".1f")
     yield _plain(standings, "The broker's cores", "broker_cores", ".2f")
     if standings.peers:
@@ -60,13 +61,21 @@ def _latency(standings: Standings) -> Iterator[str]:
         for name in standings.systems
     )
     yield _table([f"Milliseconds, at {latency.PER_SECOND:,} tuples a second", "Median", "p99"], rows)
+    if standings.peers:
+        yield (
+            f"The peers commit every {LIVE_COMMIT_MS} ms, and exactly-once output waits for that. "
+            "A shorter interval would lower their figures."
+        )
 
 
 def _nexmark(standings: Standings) -> Iterator[str]:
     lengths = " or ".join(f"{count:,}" for count in sorted({each.run.tuples for each in standings.results}))
-    yield f"{lengths} events. A rate counts the tuples of the tables that its query reads."
+    yield f"{lengths} events. A rate counts the tuples of the tables that its query reads. {_BRACKETS}"
+    if standings.peers:
+        yield "On so short an input Flink's compiler is still at work. A longer one would raise its rates."
     yield _compared(standings, "Thousand tuples a second", "rate")
     yield _compared(standings, "Thousand tuples a CPU-second", "per_cpu_second")
+    yield _plain(standings, "Seconds from launch to the end", "seconds", ".1f")
 
 
 def _scaling(standings: Standings) -> Iterator[str]:

@@ -48,6 +48,10 @@ class Result(BaseModel):
         return self.span.tuples / self.span.seconds if self.span else None
 
     @property
+    def seconds(self) -> float | None:
+        return self.end.seconds if self.end else None
+
+    @property
     def per_cpu_second(self) -> float | None:
         return self.span.tuples / self.span.cpu_seconds if self.span and self.span.cpu_seconds else None
 

@@ -24,7 +24,7 @@ class Flink(Peer):
         "filter": 48_000_000,
         "aggregate": 24_000_000,
         "window": 24_000_000,
-        "latest": 6_000_000,
+        "latest": 12_000_000,
         "join": 6_000_000,
     }
 

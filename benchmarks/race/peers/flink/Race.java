@@ -12,6 +12,10 @@ public final class Race {
     settings.setString("execution.checkpointing.dir", "file://" + setting("FOLDER"));
     settings.setString("io.tmp.dirs", setting("FOLDER"));
     settings.setString("table.exec.mini-batch.allow-latency", setting("COMMIT_MS") + " ms");
+    // Where nothing waits for a watermark, all that one does is to end a mini-batch early.
+    if (setting("GRACE_SECONDS").equals("0")) {
+      settings.setString("pipeline.auto-watermark-interval", setting("COMMIT_MS") + " ms");
+    }
     var tables = TableEnvironment.create(settings);
     try {
       for (String statement : statements) tables.executeSql(statement).await();
