@@ -35,6 +35,8 @@ def _plans():
     parser.add_argument("--kinds", nargs="+", choices=every_kind, metavar="KIND", help=", ".join(every_kind))
     parser.add_argument("--no-transactions", action="store_true", help="patch the workers, to see it fail")
     given = parser.parse_args()
+    if given.faults < 1:
+        parser.error("--faults must be at least 1")
     plans = [
         Plan(log, given.seed, given.faults, kinds, transactions=not given.no_transactions)
         for log in ([given.log] if given.log else FAULTS)

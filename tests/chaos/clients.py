@@ -5,12 +5,15 @@ Each carries on after an error as the manual says to, and dies of any error that
 
 import asyncio
 import json
+import re
 import sys
 
 import rowtide.aio
 from tests.chaos.workload import STATES, STREAMS, rows
 
 _PAUSE_SECONDS = 0.5
+_EXCUSED = re.compile("Cannot use the (cache|state|log(?!.*(damaged|not a Rowtide log)))")
+"""A fault may fill a disk or take a cache away, but none may harm the log."""
 
 
 def main():
@@ -88,8 +91,7 @@ async def _connect(url, **settings):
 
 async def _excuse(error):
     cause = error.__cause__ if isinstance(error, rowtide.PublishIncomplete) else error
-    is_full_disk = type(cause) in (rowtide.LogError, rowtide.CacheError) and "Cannot use" in str(cause)
-    if not (is_full_disk or getattr(cause, "transient", False)):
+    if not (_EXCUSED.search(str(cause)) or getattr(cause, "transient", False)):
         raise error
     print(f"{type(error).__name__}: {error}", file=sys.stderr)
     await asyncio.sleep(_PAUSE_SECONDS)

@@ -137,6 +137,7 @@ def _require_alive(site):
 
 async def _audit(site):
     newcomer = {"a one-time query": await site.query_afresh()}
+    _require_alive(site)
     violations = list(check(site.publishes, site.observe() | newcomer))
     if site.cluster:
         violations += await site.cluster.check_replication()
