@@ -81,7 +81,8 @@ class _Trailing:
                 return []
             self._heard.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._heard.wait(), min(patience, remaining))
+                async with asyncio.timeout(min(patience, remaining)):
+                    await self._heard.wait()
         self._own = None
         await self._stack.aclose()
         self.positions = {self._partition: vouched.next_offset}

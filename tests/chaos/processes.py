@@ -11,6 +11,7 @@ import psutil
 
 from rowtide.tasks import cancel_all
 from tests.forking import Forked
+from tests.support import eventually
 
 _LONGEST_LINE = 2**28
 
@@ -77,8 +78,7 @@ class Process:
         self._forked = None
         forked.send_signal(how)
         try:
-            while forked.poll() is None:
-                await asyncio.sleep(0.01)
+            await eventually(lambda: forked.poll() is not None)
             await self._listening[0]
         finally:
             forked.kill()

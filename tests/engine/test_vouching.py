@@ -67,3 +67,18 @@ async def test_suspense_is_whole_beside_a_view(db, engine, clicks, monkeypatch):
         701,
         1401,
     ]
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_reader_that_is_cancelled_as_it_hears_a_verdict_stops(engine, clicks, turns):
+    vouchers, [partition] = vouching.Vouchers(), clicks.tuples.partitions
+    async with vouchers.reader(engine.log, partition, 0) as reader:
+        vouchers.note(*await appended(engine, clicks, [1]), True)
+        await reader.read(0)
+        reading = asyncio.create_task(reader.read())
+        vouchers.note(*await appended(engine, clicks, [2]), True)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        was_running = reading.cancel()
+        await asyncio.wait([reading])
+        assert reading.cancelled() == was_running

@@ -4,8 +4,11 @@ import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
+from aiokafka import AIOKafkaClient
+from aiokafka.protocol.transaction import EndTxnRequest
 
 from deploy.kafka.broker import HOST, free_port
 from rowtide.errors import LogUnavailable, TopicGone
@@ -246,3 +249,17 @@ async def test_the_death_of_one_broker_in_three_is_ridden_through(three_brokers,
 
     await assert_rides_through(log, topic, name, kill)
     await log.close()
+
+
+async def test_a_commit_that_the_coordinator_fails_on_is_sent_again(log, partition, name, monkeypatch):
+    send, failures = AIOKafkaClient.send, [SimpleNamespace(error_code=-1)]
+
+    async def failing_once(client, node, request, **options):
+        if isinstance(request, EndTxnRequest) and failures:
+            return failures.pop()
+        return await send(client, node, request, **options)
+
+    monkeypatch.setattr(AIOKafkaClient, "send", failing_once)
+    async with log.writer(name) as writer:
+        await commit(writer, records(partition, b"kept"))
+    assert (await read_values(log, partition), failures) == ([b"kept"], [])

@@ -83,7 +83,8 @@ class Audit:
     async def close(self) -> None:
         await cancel_all(filter(None, [self._writing]))
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._write_refusals(), 5 * _GATHERING_SECONDS)
+            async with asyncio.timeout(5 * _GATHERING_SECONDS):
+                await self._write_refusals()
 
     async def _keep_writing(self) -> None:
         while self._refusals:

@@ -308,7 +308,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
                 self.force_metadata_update()
                 # This is the one failure from which every caller in aiokafka recovers.
                 raise errors.RequestTimedOutError from error
-            if not _last_transaction_is_closing(request, response):
+            if not _is_between_states(request, response):
                 _raise_unknown_codes(request, response)
                 return response
             # That takes a millisecond or two, and aiokafka would sleep for twenty.
@@ -330,7 +330,11 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         return False
 
 
-def _last_transaction_is_closing(request: Any, response: Any) -> bool:
+def _is_between_states(request: Any, response: Any) -> bool:
+    """Whether the coordinator is still closing the last transaction, or fencing this one."""
+    if isinstance(request, EndTxnRequest):
+        # Kafka 4 fails on an ending that meets a fence half set. Asked again, it says which of them won.
+        return bool(response.error_code == Code.UNKNOWN_SERVER_ERROR)
     if isinstance(request, AddPartitionsToTxnRequest):
         return any(code == Code.CONCURRENT_TRANSACTIONS for _, rows in response.errors for _, code in rows)
     return isinstance(request, AddOffsetsToTxnRequest) and response.error_code == Code.CONCURRENT_TRANSACTIONS
