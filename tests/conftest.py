@@ -151,7 +151,7 @@ def server(lasting_server: Served, monkeypatch: pytest.MonkeyPatch) -> Iterator[
 async def _empty(host: Host) -> None:
     catalog, session = host.engine.catalog, host.session()
     await catalog.refresh()
-    for table in catalog.tables("main"):
+    for table in catalog.tables("main", foreign=True):
         if catalog.find(table.name):
             await catalog.drop_table(table.name, cascade=True)
     for database in set(catalog.databases()) - {"main", "system"}:

@@ -102,6 +102,8 @@ class TableDefinition:
     """SQL for the defaults that Avro cannot hold, such as `now()`."""
     options: TableOptions = field(default_factory=TableOptions)
     is_view: bool = False
+    is_foreign: bool = False
+    """Whether its rows stay with its producers, who are asked when it is queried."""
 
     def column(self, name: str) -> Column:
         column = self.schema.find(name)

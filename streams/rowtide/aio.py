@@ -8,11 +8,11 @@ import asyncio
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Collection, Generator
 from contextlib import AsyncExitStack
-from typing import Any, Generic, Literal, Self, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack, get_args
 
 import pyarrow as pa
 
-from rowtide.backend import Backend, Options
+from rowtide.backend import Backend, OneTimeKind, Options
 from rowtide.clock import Since, since_micros
 from rowtide.errors import Error, QueryError, SettingsError
 from rowtide.inputs import RowSource
@@ -31,6 +31,7 @@ from rowtide.subscriptions.changes import Change
 from rowtide.subscriptions.durable import subscription_name
 from rowtide.subscriptions.inbox import Inbox
 from rowtide.suspense.settling import Retried
+from rowtide.tolerance import Tolerance, Tolerances
 
 __all__ = ["Connection", "Producer", "Subscription", "connect"]
 
@@ -176,37 +177,66 @@ class Connection(_Resource[Backend]):
         sql: str,
         parameters: Parameters = None,
         *,
-        kind: Literal["latest", "history"] = "latest",
+        kind: OneTimeKind = "latest",
         since: Since | None = None,
         limit: int | None = None,
+        **tolerances: Unpack[Tolerances],
     ) -> Result:
         """Run statements in turn, and return the last one's result. The keywords apply to SELECTs."""
-        if kind not in ("latest", "history"):
-            raise QueryError(f"kind must be 'latest' or 'history', not {kind!r}. See also continuous().")
+        if kind not in get_args(OneTimeKind):
+            raise QueryError(
+                f"kind must be 'latest', 'history' or 'static', not {kind!r}. See also continuous()."
+            )
         if limit is not None and not (isinstance(limit, int) and limit >= 0):
             raise QueryError(f"limit must be a number of rows, not {limit!r}.")
         statements = [parse_one(sql)] if parameters else parse(sql)
-        result = Result.of_rows()
+        result, tolerance = Result.of_rows(), Tolerance.of(**tolerances)
         for statement in statements:
             bindings = bind(parameters, statement.placeholders)
-            result = await self._inner.execute(statement, bindings, Options(kind, since_micros(since), limit))
+            result = await self._inner.execute(
+                statement, bindings, Options(kind, since_micros(since), limit, tolerance)
+            )
         return result
 
-    async def latest(self, sql: str, parameters: Parameters = None, *, since: Since | None = None) -> Result:
+    async def latest(
+        self,
+        sql: str,
+        parameters: Parameters = None,
+        *,
+        since: Since | None = None,
+        **tolerances: Unpack[Tolerances],
+    ) -> Result:
         """Ask what is true now: a table has one row for each key."""
-        return await self._query(sql, parameters, "latest", since)
+        return await self._query(sql, parameters, "latest", since, tolerances)
 
-    async def history(self, sql: str, parameters: Parameters = None, *, since: Since | None = None) -> Result:
+    async def history(
+        self,
+        sql: str,
+        parameters: Parameters = None,
+        *,
+        since: Since | None = None,
+        **tolerances: Unpack[Tolerances],
+    ) -> Result:
         """Ask what has happened: a table has every tuple published to it."""
-        return await self._query(sql, parameters, "history", since)
+        return await self._query(sql, parameters, "history", since, tolerances)
+
+    async def static(
+        self, sql: str, parameters: Parameters = None, **tolerances: Unpack[Tolerances]
+    ) -> Result:
+        """Ask foreign tables' producers. A copy may answer if it is within `max_staleness`.
+
+        One that is down is an error, unless `allow_partial` asks for a warning instead.
+        """
+        return await self._query(sql, parameters, "static", None, tolerances)
 
     async def _query(
-        self, sql: str, parameters: Parameters, kind: Literal["latest", "history"], since: Since | None
+        self, sql: str, parameters: Parameters, kind: OneTimeKind, since: Since | None, tolerances: Tolerances
     ) -> Result:
         backend, statement = self._inner, parse_one(sql)
         require_query(statement.tree, kind)
         bindings = bind(parameters, statement.placeholders)
-        return await backend.execute(statement, bindings, Options(kind, since_micros(since)))
+        options = Options(kind, since_micros(since), tolerance=Tolerance.of(**tolerances))
+        return await backend.execute(statement, bindings, options)
 
     def continuous(
         self,

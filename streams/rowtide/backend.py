@@ -13,15 +13,19 @@ from rowtide.sql.parameters import Bindings
 from rowtide.statements.schema_files import ReadFile, read_local_file
 from rowtide.subscriptions.inbox import Source
 from rowtide.suspense.settling import Retried
+from rowtide.tolerance import STRICT, Tolerance
 from rowtide_schemas.table import TableName
+
+OneTimeKind = Literal["latest", "history", "static"]
 
 
 class Options(NamedTuple):
-    """How a statement is run. The first three apply to SELECTs."""
+    """How a statement is run. The first four apply to SELECTs."""
 
-    kind: Literal["latest", "history"] = "latest"
+    kind: OneTimeKind = "latest"
     since: int | None = None
     limit: int | None = None
+    tolerance: Tolerance = STRICT
     once: Idempotency | None = None
     """Applies to INSERT and DELETE."""
     read_file: ReadFile = read_local_file

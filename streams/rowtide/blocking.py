@@ -5,11 +5,12 @@ import os
 import threading
 import weakref
 from collections.abc import Collection, Iterator
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Self, Unpack
 
 import pyarrow as pa
 
 from rowtide import aio
+from rowtide.backend import OneTimeKind
 from rowtide.clock import Since
 from rowtide.errors import Error
 from rowtide.loop_thread import LoopThread
@@ -21,6 +22,7 @@ from rowtide.settings import ConnectOptions
 from rowtide.sql.parameters import Parameters
 from rowtide.subscriptions.changes import Change
 from rowtide.suspense.settling import Retried
+from rowtide.tolerance import Tolerances
 
 _open_connections: set["Connection"] = set()
 
@@ -133,20 +135,41 @@ class Connection(_Closing):
         sql: str,
         parameters: Parameters = None,
         *,
-        kind: Literal["latest", "history"] = "latest",
+        kind: OneTimeKind = "latest",
         since: Since | None = None,
         limit: int | None = None,
+        **tolerances: Unpack[Tolerances],
     ) -> Result:
         """Run statements in turn, and return the last one's result. The keywords apply to SELECTs."""
-        return self._loop.call(self._resource.execute(sql, parameters, kind=kind, since=since, limit=limit))
+        return self._loop.call(
+            self._resource.execute(sql, parameters, kind=kind, since=since, limit=limit, **tolerances)
+        )
 
-    def latest(self, sql: str, parameters: Parameters = None, *, since: Since | None = None) -> Result:
+    def latest(
+        self,
+        sql: str,
+        parameters: Parameters = None,
+        *,
+        since: Since | None = None,
+        **tolerances: Unpack[Tolerances],
+    ) -> Result:
         """Ask what is true now: a table has one row for each key."""
-        return self._loop.call(self._resource.latest(sql, parameters, since=since))
+        return self._loop.call(self._resource.latest(sql, parameters, since=since, **tolerances))
 
-    def history(self, sql: str, parameters: Parameters = None, *, since: Since | None = None) -> Result:
+    def history(
+        self,
+        sql: str,
+        parameters: Parameters = None,
+        *,
+        since: Since | None = None,
+        **tolerances: Unpack[Tolerances],
+    ) -> Result:
         """Ask what has happened: a table has every tuple published to it."""
-        return self._loop.call(self._resource.history(sql, parameters, since=since))
+        return self._loop.call(self._resource.history(sql, parameters, since=since, **tolerances))
+
+    def static(self, sql: str, parameters: Parameters = None, **tolerances: Unpack[Tolerances]) -> Result:
+        """Ask foreign tables' producers. A copy may answer if it is within `max_staleness`."""
+        return self._loop.call(self._resource.static(sql, parameters, **tolerances))
 
     def continuous(
         self,

@@ -50,7 +50,7 @@ class Cache:
             await self._catalog.refresh()
             living = {
                 _SHARED,
-                *(table.id for table in self._catalog.tables()),
+                *(table.id for table in self._catalog.tables(foreign=True)),
                 *self._catalog.views.agent_ids(),
                 *(connector.id for connector in self._catalog.connectors.all()),
             }

@@ -79,7 +79,7 @@ class ArchiveDamaged(ArchiveError):
 
 
 class ConnectorError(Error):
-    """A source or a sink cannot go on until something is changed."""
+    """A connector cannot go on until something is changed."""
 
 
 class Outage(ConnectorError):
@@ -91,6 +91,10 @@ class Outage(ConnectorError):
         super().__init__(message)
         self.retry_after = retry_after
         """For how many seconds it has asked to be left alone."""
+
+
+class MissingSource(Error):
+    """A producer that may have rows of the answer is down or too slow, and no copy can stand in for it."""
 
 
 class NotFound(Error):

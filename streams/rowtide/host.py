@@ -5,6 +5,7 @@ from typing import Self
 from rowtide.access.access import Login
 from rowtide.access.audit import Audit
 from rowtide.engine import Engine
+from rowtide.mediation.mediator import Mediator
 from rowtide.metrics.evaluation import Evaluations
 from rowtide.publishing.committer import Committer
 from rowtide.publishing.pooling import Pool
@@ -21,7 +22,8 @@ class Host:
         self.engine = engine
         self.limits = limits
         self.freshness = Freshness(engine)
-        self.queries = OneTimeQueries(engine, self.freshness)
+        self.mediator = Mediator(engine)
+        self.queries = OneTimeQueries(self.mediator, self.freshness)
         self.pool = Pool()
         self.committer = Committer(engine)
         self.subscriptions = Hub(engine, self.freshness)
@@ -50,6 +52,7 @@ class Host:
         await self.survey.close()
         await self.subscriptions.close()
         await self.queries.close()
+        await self.mediator.close()
         await self.pool.close()
         await self.committer.close()
         await self.engine.close()

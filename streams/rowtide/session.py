@@ -74,7 +74,9 @@ class Session:
             return statement
         await self.engine.catalog.refresh()
         words = set(re.findall(r"\w+", text))
-        tables = [each for each in self.engine.catalog.tables() if each.name.table.lower() in words]
+        tables = [
+            each for each in self.engine.catalog.tables(foreign=True) if each.name.table.lower() in words
+        ]
         edits = as_current_user(tree, lambda name: any(each.definition.schema.find(name) for each in tables))
         return parse_one(source(tree, edits)) if edits else statement
 

@@ -157,6 +157,7 @@ async def test_an_archive_with_a_predicate_answers_only_what_it_has_whole(db, en
     await expire(db, engine)
     assert plain(folder, "SELECT n FROM files ORDER BY n") == [(3,), (6,), (9,)]
     assert await numbers(db, "e WHERE n < 9 AND (e.n > 0) AND SITE = 'CERN'") == [3, 6]
+    assert await numbers(db, "WHERE n BETWEEN 4 AND 9 AND site IN ('CERN')") == [6, 9]
     for where in (
         "",
         "WHERE site = 'CERN'",
@@ -165,7 +166,7 @@ async def test_an_archive_with_a_predicate_answers_only_what_it_has_whole(db, en
     ):
         result = await db.history(f"SELECT n FROM events {where}")
         assert not len(result)
-        assert "whose WHERE has site = 'CERN' AND n > 0" in result.warnings[-1]
+        assert "whose WHERE implies site = 'CERN' AND n > 0" in result.warnings[-1]
     for change in ("DROP COLUMN site", "RENAME site TO place"):
         with pytest.raises(rowtide.SchemaError, match="archive cold chooses tuples by site"):
             await db.execute(f"ALTER TABLE events {change}")

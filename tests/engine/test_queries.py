@@ -325,7 +325,7 @@ async def test_arguments_of_the_wrong_type_are_rowtide_errors(two_jobs):
         two_jobs.publish("jobs", [], on_error="ignore"),
         two_jobs.execute(None),
         two_jobs.execute("SELECT 1", limit="1"),
-        two_jobs.execute("SELECT 1", kind="static"),
+        two_jobs.execute("SELECT 1", kind="continuous"),
         two_jobs.history("FROM jobs", since=5),
         two_jobs.latest(f"SELECT {'(' * 150}x{')' * 150}"),
     ):

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import rowtide
+from rowtide.backend import OneTimeKind
 from rowtide.output import Row
 from rowtide.sql.dialect import Subscribe, parse
 from rowtide.sql.plan import is_query
@@ -30,6 +31,8 @@ class Options(NamedTuple):
     format: Format
     exact: bool
     resume: str | None
+    max_staleness: str | None
+    allow_partial: bool
 
 
 def run_script(db: "rowtide.Connection", script: str, options: Options) -> None:
@@ -42,9 +45,11 @@ def run_script(db: "rowtide.Connection", script: str, options: Options) -> None:
         else:
             result = db.execute(
                 text,
-                kind="history" if options.kind is Kind.history else "latest",
+                kind="latest" if options.kind is Kind.continuous else cast(OneTimeKind, options.kind.value),
                 since=options.since,
                 limit=options.limit,
+                max_staleness=options.max_staleness,
+                allow_partial=options.allow_partial,
             )
             print_result(result, options.format, exact=options.exact)
 

@@ -14,16 +14,19 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 import rowtide
 from rowtide.clock import since_micros
 from rowtide.sql.dialect import is_complete, quote
+from rowtide.tolerance import Tolerance
 from rowtide_app.cli.common import Format, say
 from rowtide_app.cli.running import Options, run_script
 from rowtide_app.cli.sql import Kind
 
 _HELP = """\
 End each statement with a semicolon. Tab completes, and the arrow keys and Ctrl-R search the history.
-  .kind latest|history|continuous   what a bare table name means
-  .since 10m|off                    only tuples this recent
-  .format table|csv|jsonl           how rows are printed
-  .quit                             or Ctrl-D"""
+  .kind latest|history|continuous|static   what a bare table name means
+  .since 10m|off                           only tuples this recent
+  .staleness 10m|off                       how far behind a copy that answers may be
+  .partial on|off                          do without a source that is down
+  .format table|csv|jsonl                  how rows are printed
+  .quit                                    or Ctrl-D"""
 
 _KEYWORDS = """
 ALTER AND AS BETWEEN BIGINT BOOLEAN BY CHECK COLUMN CREATE DATABASE DATABASES DECIMAL DEFAULT DELETE DESC
@@ -32,7 +35,7 @@ ORDER PRIMARY SCHEMAS SELECT SHOW SUBSCRIBE TABLE TABLES TEXT TIMESTAMPTZ USE US
 """
 _WORDS = """
 history latest suspense _ts _origin event_time latest_retention history_retention max_future partitions
-.format .help .kind .quit .since
+.format .help .kind .partial .quit .since .staleness
 """
 
 
@@ -95,6 +98,12 @@ class Shell:
             since = None if value == "off" else value
             since_micros(since)
             self._options = self._options._replace(since=since)
+        elif command == ".staleness" and value:
+            age = None if value == "off" else value
+            Tolerance.of(age)
+            self._options = self._options._replace(max_staleness=age)
+        elif command == ".partial" and value in ("on", "off"):
+            self._options = self._options._replace(allow_partial=value == "on")
         else:
             if command != ".help":
                 say(f"Error: the shell does not understand {command} {value}".strip())

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     latest = "latest"
     history = "history"
     continuous = "continuous"
+    static = "static"
 
 
 def sql(
@@ -35,11 +36,17 @@ def sql(
     resume: Annotated[
         str | None, typer.Option(metavar="TOKEN", help="Go on with a continuous query.")
     ] = None,
+    max_staleness: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Let a copy answer if it is at most this far behind.")
+    ] = None,
+    allow_partial: Annotated[
+        bool, typer.Option("--allow-partial", help="Warn of a source that is down, and do without it.")
+    ] = False,
 ) -> None:
     """Run SQL, or open a shell when given none."""
     from rowtide_app.cli.running import Options, run_script
 
-    options = Options(kind, since, limit, format, exact, resume)
+    options = Options(kind, since, limit, format, exact, resume, max_staleness, allow_partial)
     with context.obj.connect() as db:
         if statement is None and sys.stdin.isatty():
             from rowtide_app.cli.shell import Shell

@@ -23,6 +23,7 @@ _STATUSES: Mapping[type, int] = {
     errors.PositionLost: 410,
     errors.PublishRefused: 422,
     errors.LimitExceeded: 422,
+    errors.MissingSource: 424,
     errors.TooManySubscriptions: 429,
     errors.LogError: 503,
     errors.CacheError: 503,

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Awaitable
 from dataclasses import replace
 from hashlib import sha256
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from rowtide.backend import Options
+from rowtide.backend import OneTimeKind, Options
 from rowtide.clock import since_micros
 from rowtide.remote.values import from_json
 from rowtide.results import Result
@@ -20,6 +20,7 @@ from rowtide.sql.parameters import bind
 from rowtide.sql.plan import is_query
 from rowtide.statements.schema_files import among
 from rowtide.tasks import cancel_all
+from rowtide.tolerance import Tolerance
 from rowtide_app.http import results
 from rowtide_app.http.auth import Caller
 from rowtide_app.http.idempotency import Once
@@ -37,9 +38,16 @@ class Script(BaseModel, extra="forbid"):
     parameters: list[Any] | dict[str, Any] | None = Field(
         default=None, description="For the `?` or `$name` of a single statement."
     )
-    kind: Literal["latest", "history"] = Field(default="latest", description="What a bare table name means.")
+    kind: OneTimeKind = Field(default="latest", description="What a bare table name means.")
     since: str | None = Field(default=None, description="A length of time such as `10m`, or a timestamp.")
     limit: int | None = Field(default=None, ge=0, lt=2**63, description="The most rows to give.")
+    max_staleness: str | None = Field(
+        default=None,
+        description="How far behind a copy that answers may be, such as `10m`. Default: not at all.",
+    )
+    allow_partial: bool = Field(
+        default=False, description="Warn of a source that is down, and do without it."
+    )
     exact: bool = Field(default=False, description="In CSV, leave text that looks like a formula.")
     files: dict[str, str] = Field(
         default={}, description="The text of each `schema_file` that the SQL names."
@@ -56,7 +64,10 @@ async def run_statements(
 ) -> Response:
     """Run SQL. The header Accept chooses JSON Lines (the default), JSON, CSV or Arrow."""
     format, parameters = results.choose_format(accept), from_json(script.parameters)
-    options = Options(script.kind, since_micros(script.since), script.limit, read_file=among(script.files))
+    tolerance = Tolerance.of(script.max_staleness, script.allow_partial)
+    options = Options(
+        script.kind, since_micros(script.since), script.limit, tolerance, read_file=among(script.files)
+    )
     statements: list[Statement] = await asyncio.to_thread(
         lambda: [parse_one(script.sql)] if parameters else list(parse(script.sql))
     )

@@ -85,7 +85,7 @@ class Rowtide(Entrant):
             self.cluster.url, database=database, cache_dir=self.folder / "harness"
         ) as db:
             # A table refuses a topic that is there already. These were loaded for it, and it owns them.
-            with mock.patch.object(Catalog, "_refuse_foreign_topics"):
+            with mock.patch.object(Catalog, "_refuse_others_topics"):
                 for each in self.inputs:
                     await db.execute(self._table(each))
             if self.job.name != "latest":

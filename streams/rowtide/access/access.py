@@ -58,7 +58,7 @@ class Access:
             raise self._refusal(privilege, target)
 
     def databases(self) -> list[str]:
-        holding_tables = {table.name.database for table in self.tables()}
+        holding_tables = {table.name.database for table in self.tables(foreign=True)}
         return [name for name in self._catalog.databases() if name in holding_tables or self._grants(name)]
 
     def database(self, name: str) -> str:
@@ -72,8 +72,9 @@ class Access:
             f"There is no database {name} that {self._name} has been granted.{suggestion(name, known)}"
         )
 
-    def tables(self, database: str | None = None) -> list[Table]:
-        return [table for table in self._catalog.tables(database) if self._grants(table)]
+    def tables(self, database: str | None = None, *, foreign: bool = False) -> list[Table]:
+        """Those that have a log, and with `foreign` the others too."""
+        return [table for table in self._catalog.tables(database, foreign=foreign) if self._grants(table)]
 
     def table(self, name: TableName) -> Table:
         """What is not granted and what is not there look alike, unless the whole database is granted."""
@@ -81,7 +82,7 @@ class Access:
             return self._catalog.table(name)
         if (table := self._catalog.find(name)) and self._grants(table):
             return table
-        known = (table.name for table in self.tables())
+        known = (table.name for table in self.tables(foreign=True))
         nearby = suggestion(
             name.table, (t.table for t in known if t.database.lower() == name.database.lower())
         )

@@ -82,7 +82,7 @@ def bearing_on(catalog: Catalog, target: Securable) -> list[str]:
 
 def securables(catalog: Catalog) -> dict[str, Securable]:
     """Everything that exists to be granted, by identity."""
-    targets: list[Securable] = [*Facility, *catalog.databases(), *catalog.tables()]
+    targets: list[Securable] = [*Facility, *catalog.databases(), *catalog.tables(foreign=True)]
     return {identity(catalog, target): target for target in targets}
 
 

@@ -16,6 +16,7 @@ from rowtide.catalog.archives import ArchiveEntries
 from rowtide.catalog.connectors import ConnectorEntries
 from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.metrics import MetricEntries
+from rowtide.catalog.producers import ProducerEntries
 from rowtide.catalog.registry import Registry
 from rowtide.catalog.subjects import Subjects
 from rowtide.catalog.table import Adoption, Table, belongings_prefix, store_definition, table_key, topic_specs
@@ -42,6 +43,7 @@ class Catalog:
         self.archives = ArchiveEntries(log, journal, self.find)
         self.connectors = ConnectorEntries(log, journal, self.find)
         self.metrics = MetricEntries(journal, self.find)
+        self.producers = ProducerEntries(journal, self.find)
         self._log = log
         self._tables: dict[str, tuple[int, Table]] = {}
 
@@ -64,8 +66,10 @@ class Catalog:
             return str(stored["name"])
         raise NotFound(f"There is no database {name}.{suggestion(name, self.databases())}")
 
-    def tables(self, database: str | None = None) -> list[Table]:
-        tables = filter(None, (self._load(key) for key, _ in self.journal.items("table/")))
+    def tables(self, database: str | None = None, *, foreign: bool = False) -> list[Table]:
+        """Those that have a log, and with `foreign` the others too."""
+        loaded = (self._load(key) for key, _ in self.journal.items("table/"))
+        tables = (table for table in loaded if table and (foreign or not table.is_foreign))
         wanted = (table for table in tables if not database or table.name.database == database)
         return sorted(wanted, key=lambda table: table.name.topic)
 
@@ -77,9 +81,11 @@ class Catalog:
         if table := self.find(name):
             return table
         database = self.database(name.database)
-        nearby = suggestion(name.table, (table.name.table for table in self.tables(database)))
+        nearby = suggestion(name.table, (table.name.table for table in self.tables(database, foreign=True)))
         elsewhere = (
-            str(table.name) for table in self.tables() if table.name.table.lower() == name.table.lower()
+            str(table.name)
+            for table in self.tables(foreign=True)
+            if table.name.table.lower() == name.table.lower()
         )
         raise NotFound(f"There is no table {name}.{nearby or suggestion(str(name), elsewhere)}")
 
@@ -109,7 +115,7 @@ class Catalog:
 
     async def drop_database(self, name: str, *, cascade: bool) -> None:
         def drop(draft: Draft) -> None:
-            if tables := self.tables(self.database(name)):
+            if tables := self.tables(self.database(name), foreign=True):
                 raise QueryError(
                     f"Database {name} still has tables, such as {tables[0].name.table}. "
                     "Add CASCADE to drop them too."
@@ -121,9 +127,9 @@ class Catalog:
         if name.lower() == DEFAULT_DATABASE:
             raise QueryError(f"The database {DEFAULT_DATABASE} cannot be dropped.")
         await self.finish_interrupted()
-        tables = {table.id: table.name for table in self.tables(self.database(name))}
+        tables = {table.id: table.name for table in self.tables(self.database(name), foreign=True)}
         self.connectors.refuse_dropping(Draft(self.journal), tables)
-        for table in self.tables(self.database(name)) if cascade else ():
+        for table in self.tables(self.database(name), foreign=True) if cascade else ():
             # A view may have gone with a table that it read.
             if self.find(table.name):
                 await self.drop_table(table.name, cascade=True)
@@ -219,7 +225,8 @@ class Catalog:
         definition.validate()
         await self.refresh()
         await self._finish(key)
-        await self._refuse_foreign_topics(definition)
+        if not definition.is_foreign:
+            await self._refuse_others_topics(definition)
         adoption = await self._adoption(definition)
         try:
             await self.journal.change(claim)
@@ -241,7 +248,7 @@ class Catalog:
         starts = await self._log.starts(topic.partitions)
         return Adoption(topic, [starts[partition] for partition in topic.partitions])
 
-    async def _refuse_foreign_topics(self, definition: TableDefinition) -> None:
+    async def _refuse_others_topics(self, definition: TableDefinition) -> None:
         """Dropping the table would delete a topic that is someone else's."""
         name = definition.name
         for suffix in ("-latest", "-suspense") if definition.options.topic else ("", "-latest", "-suspense"):
@@ -271,6 +278,11 @@ class Catalog:
 
     def redefine(self, draft: Draft, table: Table, definition: TableDefinition) -> None:
         """Draft a table's next definition. Even if that is the same, the draft now depends on the table."""
+        if table.is_foreign:
+            raise QueryError(
+                f"{table.name} is a foreign table, and cannot be altered. "
+                "Drop it and create it again, which loses no row."
+            )
         if table.is_view and definition != table.definition:
             raise QueryError(f"{table.name} is a view. Change it with CREATE OR REPLACE MATERIALIZED VIEW.")
         self._define(draft, table, definition)
@@ -348,6 +360,7 @@ class Catalog:
                 await self._log.delete_topics([topic for topic in topics if topic.name not in wanted])
         elif stored and stored["state"] == "dropping":
             await self._log.delete_topics([Topic(*topic) for topic in stored["topics"].values()])
+            await self.producers.forget(stored["id"])
             await self._advance(key, stored, None)
 
     async def _advance(self, key: str, before: Mapping[str, Any], after: Mapping[str, Any] | None) -> None:

@@ -7,6 +7,7 @@ records in the same order and only compares versions, so all of them reach the s
 import json
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -50,7 +51,9 @@ class Journal:
         self._log = log
         self._partition = partition
         self._versions: dict[str, int] = {}
-        self._revisions: dict[str, tuple[Revision, ...]] = {}
+        self._revisions = defaultdict[str, dict[str, tuple[Revision, ...]]](dict)
+        """By kind, so that many objects of one do not slow the listing of another."""
+        self._last_changes: dict[str, int] = {}
         self._awaited: dict[str, bool] = {}
         self._looks = Looks(self._catch_up)
 
@@ -65,16 +68,22 @@ class Journal:
         """Rises with each change, removal included. 0 if the object never existed."""
         return self._versions.get(key, 0)
 
+    def last_change(self, kind: str) -> int:
+        """The greatest version of any object whose key starts with `kind/`."""
+        return self._last_changes.get(kind, 0)
+
     def revisions(self, key: str) -> tuple[Revision, ...]:
         """The object's values since it was last created, oldest first."""
-        return self._revisions.get(key, ())
+        return self._revisions[_kind(key)].get(key, ())
 
     def get(self, key: str) -> Any:
         revisions = self.revisions(key)
         return revisions[-1].value if revisions else None
 
     def items(self, prefix: str) -> Iterator[tuple[str, Any]]:
-        return ((key, self.get(key)) for key in list(self._revisions) if key.startswith(prefix))
+        """The prefix has at least a kind and its slash."""
+        keys = list(self._revisions[_kind(prefix)])
+        return ((key, self.get(key)) for key in keys if key.startswith(prefix))
 
     async def refresh(self) -> None:
         """Take in every change acknowledged before this call. Callers that wait together share one look."""
@@ -125,14 +134,18 @@ class Journal:
         record = _parse(content)
         if record and all(self.version(key) == version for key, version in record["expect"].items()):
             for key, value in record["set"].items():
-                self._versions[key] = offset + 1
+                self._versions[key] = self._last_changes[_kind(key)] = offset + 1
                 if value is None:
-                    self._revisions.pop(key, None)
+                    self._revisions[_kind(key)].pop(key, None)
                 else:
-                    self._revisions[key] = (*self.revisions(key), Revision(time, value))
+                    self._revisions[_kind(key)][key] = (*self.revisions(key), Revision(time, value))
             if record["id"] in self._awaited:
                 self._awaited[record["id"]] = True
         self.position = offset + 1
+
+
+def _kind(key: str) -> str:
+    return key.partition("/")[0]
 
 
 def _parse(content: bytes | None) -> Mapping[str, Any] | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from rowtide.catalog.journal import Revision
 from rowtide.catalog.registry import Registry
 from rowtide.clock import micros
+from rowtide.errors import QueryError
 from rowtide.log import Topic, TopicSpec
 from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import Check, TableDefinition, TableName, TableOptions
@@ -95,12 +96,32 @@ class Table:
 
     @property
     def tuples(self) -> Topic:
-        return self.adoption.topic if self.adoption else self.topics["tuples"]
+        return self.adoption.topic if self.adoption else self._topic("tuples")
 
     @property
     def is_view(self) -> bool:
         """Whether it holds a materialized view's rows. See `Catalog.views` for what keeps them."""
         return self.definition.is_view
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it has no topics. See `Catalog.producers` for where its rows are."""
+        return self.definition.is_foreign
+
+    @property
+    def kind(self) -> str:
+        return "view" if self.is_view else "foreign table" if self.is_foreign else "table"
+
+    def require_log(self) -> None:
+        if self.is_foreign:
+            raise QueryError(
+                f"{self.name} is a foreign table, which is asked when queried and has no log to follow. "
+                "To follow its changes, copy it into a table with CREATE SOURCE."
+            )
+
+    def _topic(self, role: str) -> Topic:
+        self.require_log()
+        return self.topics[role]
 
     @property
     def read_only_reason(self) -> str | None:
@@ -114,22 +135,22 @@ class Table:
 
     @property
     def suspense(self) -> Topic:
-        return self.topics["suspense"]
+        return self._topic("suspense")
 
     @property
     def changelog(self) -> Topic:
         """The state and checkpoints of the table's agent."""
-        return self.topics["changelog"]
+        return self._topic("changelog")
 
     @property
     def latest(self) -> Topic:
         """Each key's winner. Keyed tables only."""
-        return self.topics["latest"]
+        return self._topic("latest")
 
     @property
     def moves(self) -> Topic:
         """Tuples that a foreign partitioner misplaced, on the way to their key's partition. Keyed only."""
-        return self.topics["moves"]
+        return self._topic("moves")
 
     @property
     def agent_id(self) -> str:
@@ -148,6 +169,8 @@ def belongings_prefix(table_id: str) -> str:
 
 def topic_specs(stored: Mapping[str, Any]) -> dict[str, TopicSpec]:
     """The topics that a stored table owns, by role."""
+    if stored.get("foreign"):
+        return {}
     public = TableName(stored["database"], stored["name"]).topic
     internal = f"_rowtide.{stored['id']}"
     partitions = stored["options"]["partitions"]
@@ -174,6 +197,7 @@ def store_definition(definition: TableDefinition, schema_id: int) -> dict[str, A
         "computed_defaults": dict(definition.computed_defaults),
         "options": definition.options.model_dump(exclude_none=True),
         **({"view": True} if definition.is_view else {}),
+        **({"foreign": True} if definition.is_foreign else {}),
     }
 
 
@@ -188,4 +212,5 @@ def load_definition(stored: Mapping[str, Any], registry: Registry) -> TableDefin
         stored["computed_defaults"],
         TableOptions.model_validate(stored["options"]),
         stored.get("view", False),
+        stored.get("foreign", False),
     )

@@ -40,7 +40,11 @@ class TableSubject:
         for part in PARTS:
             database, _, table_name = name.removesuffix(f"-{part}").partition(".")
             table = catalog.find(TableName(database, table_name))
-            if table and not table.adoption and (found := cls(catalog, table, part)).name == name:
+            if (
+                table
+                and not (table.adoption or table.is_foreign)
+                and (found := cls(catalog, table, part)).name == name
+            ):
                 return found
         return None
 

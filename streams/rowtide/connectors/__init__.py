@@ -2,6 +2,7 @@
 
 from rowtide.connectors.context import Context
 from rowtide.connectors.events import Changes, Commit, Event, Input, Kept, Op, Shape, Truncate
+from rowtide.connectors.foreign import Foreign, Found, Request
 from rowtide.connectors.gathering import Gathered
 from rowtide.connectors.natives import native_type, with_native_type
 from rowtide.connectors.options import Options, Secret, Url
@@ -18,12 +19,15 @@ __all__ = [
     "Context",
     "Copy",
     "Event",
+    "Foreign",
+    "Found",
     "Gathered",
     "Input",
     "Kept",
     "Op",
     "Options",
     "Outage",
+    "Request",
     "RowRefused",
     "Secret",
     "Shape",

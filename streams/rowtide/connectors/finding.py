@@ -2,8 +2,8 @@
 
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any
 
-from rowtide.connectors.protocol import Plugin
 from rowtide.errors import ConnectorError, QueryError
 from rowtide.pandas_hiding import reveal_pandas
 from rowtide_schemas.errors import suggestion
@@ -15,12 +15,12 @@ def kinds(role: str) -> list[str]:
 
 
 @cache
-def find(kind: str, role: str) -> type[Plugin]:
+def find(kind: str, role: str) -> type[Any]:
     for entry in entry_points(group="rowtide.connectors", name=f"{kind}.{role}"):
         if not entry.module.startswith("rowtide_connectors."):
             reveal_pandas()
         try:
-            plugin: type[Plugin] = entry.load()
+            plugin: type[Any] = entry.load()
         except ModuleNotFoundError as error:
             extras = f"[{','.join(entry.extras)}]" if entry.extras else ""
             raise ConnectorError(

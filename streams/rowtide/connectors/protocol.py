@@ -33,13 +33,14 @@ class Copy(NamedTuple):
     """Whether some may be another sink's, so that none can be called extra."""
 
 
-class Plugin:
+class Driver:
+    """What every kind of connector has."""
+
     Options: ClassVar[type[Options]] = Options
 
-    def __init__(self, options: Any, context: Context) -> None:
+    def __init__(self, options: Any) -> None:
         """Connect later: an instance may be made for any one of its methods."""
         self.options = options
-        self.context = context
 
     def is_outage(self, error: Exception) -> bool:
         """Whether the error may pass by itself."""
@@ -48,6 +49,17 @@ class Plugin:
     def advice(self, error: Exception) -> str | None:
         """What to do about a driver's error, which is then shown after this."""
         return None
+
+    def close(self) -> None:
+        """Let go of its connections, and undo what it has not committed."""
+
+
+class Plugin(Driver):
+    """A source or a sink."""
+
+    def __init__(self, options: Any, context: Context) -> None:
+        super().__init__(options)
+        self.context = context
 
     def locate(self, table: str) -> str | None:
         """Text that is the same for a source and a sink of one table, however their URLs are spelt.
@@ -58,9 +70,6 @@ class Plugin:
 
     def detach(self) -> None:
         """On DROP, remove whatever it has left in the other system, which may be nothing."""
-
-    def close(self) -> None:
-        """Let go of its connections, and undo what it has not committed."""
 
 
 class Source(Plugin, ABC):

@@ -13,11 +13,11 @@ from rowtide.catalog.connectors import Connector
 from rowtide.connectors.choice import choices_like, is_choice
 from rowtide.connectors.context import Context
 from rowtide.connectors.finding import find
-from rowtide.connectors.protocol import Plugin, Sink, Source
+from rowtide.connectors.protocol import Driver, Plugin, Sink, Source
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError, Error, Outage
 
-P = TypeVar("P", bound=Plugin)
+P = TypeVar("P", bound=Driver)
 T = TypeVar("T")
 
 _CLOSING_SECONDS = 3
@@ -26,10 +26,10 @@ _CLOSING_SECONDS = 3
 class Running(Generic[P]):
     """The thread is a daemon, so that a database which hangs cannot keep a worker from stopping."""
 
-    def __init__(self, plugin: P) -> None:
+    def __init__(self, plugin: P, name: str) -> None:
         self.plugin = plugin
         self._calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
-        threading.Thread(target=self._serve, name=f"connector {plugin.context.name}", daemon=True).start()
+        threading.Thread(target=self._serve, name=f"connector {name}", daemon=True).start()
 
     def call(self, method: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         """Calls run in order. Their errors are Rowtide's, and hold no secret."""
@@ -67,7 +67,7 @@ class Running(Generic[P]):
 
 async def instance(engine: Engine, connector: Connector) -> Plugin:
     """Its options are checked, and their references are read."""
-    plugin = await asyncio.to_thread(find, connector.kind, connector.role)
+    plugin: type[Plugin] = await asyncio.to_thread(find, connector.kind, connector.role)
     own = {
         name: value
         for name, value in connector.options.items()
@@ -82,7 +82,7 @@ async def instance(engine: Engine, connector: Connector) -> Plugin:
 
 @asynccontextmanager
 async def running(engine: Engine, connector: Connector) -> AsyncIterator[Running[Plugin]]:
-    thread = Running(await instance(engine, connector))
+    thread = Running(await instance(engine, connector), connector.name)
     try:
         yield thread
     finally:

@@ -33,6 +33,7 @@ class LogTarget:
         self, engine: Engine, committer: Committer, sender: Sender, table: Table, version: int = -1
     ) -> None:
         """`version` is that of the definition which the rows were checked against."""
+        table.require_log()
         if table.read_only_reason:
             raise QueryError(table.read_only_reason)
         engine.catalog.connectors.refuse_writing(table)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rowtide.archives.layout import CODED_TEXT
 from rowtide.archives.manifest import Chain
-from rowtide.archives.needs import time_bounds, used_columns
+from rowtide.archives.needs import time_bounds
 from rowtide.archives.reading import Reading, Wanted
 from rowtide.arrays import TIMESTAMP, keep
 from rowtide.catalog import Catalog
@@ -22,8 +22,8 @@ from rowtide.errors import PositionLost
 from rowtide.log import Batch, Partition, Positions, read_span
 from rowtide.queries.feeds import ReadAhead
 from rowtide.queries.visibility import Horizon, scan_schema, visible_rows
-from rowtide.sql.parameters import Bindings
-from rowtide.sql.plan import Mention, Scan
+from rowtide.sql.needs import Need
+from rowtide.sql.plan import Scan
 
 _TAIL_AHEAD = 8
 """Batches of the log that are decoded while the archive is still being read."""
@@ -48,20 +48,19 @@ class ArchivedHistory:
         cls,
         engine: Engine,
         scan: Scan,
-        mention: Mention,
-        bindings: Bindings,
+        need: Need,
         archive: Archive,
         horizon: Horizon,
         ends: Positions,
     ) -> Self:
-        earliest, latest = await asyncio.to_thread(time_bounds, scan, mention, bindings, engine.batch_duck)
+        earliest, latest = time_bounds(scan, need.where)
         earliest = max((time for time in (earliest, horizon.time) if time is not None), default=None)
         # Before the chains are fixed, so that whatever has been trimmed by now is in them.
         since = Horizon(earliest).first_append_time(scan.table)
         skipped = {} if since is None else await engine.log.starts(list(ends), since=since)
         chains = await engine.archives.meeting_log(archive, scan.table)
 
-        used = used_columns(scan, mention)
+        used = need.columns
         coded = _repetitive_text(scan, used, chains)
         columns = [*used, *([] if horizon.time is None else ["_ts"])]
         for share in scan.sight.shares if scan.sight else ():
@@ -162,7 +161,7 @@ def archive_warnings(
                     + (
                         "A history query reads it."
                         if unread.where is None
-                        else f"It is read by a history query whose WHERE has {condition}."
+                        else f"It is read by a history query whose WHERE implies {condition}."
                     )
                 )
     return list(dict.fromkeys(warnings))

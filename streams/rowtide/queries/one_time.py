@@ -1,14 +1,16 @@
-"""Runs latest and history queries."""
+"""Runs latest, history and static queries."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+import time
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack
+from typing import Any, NamedTuple, TypeVar
 
 from rowtide.access.access import Access
-from rowtide.archives.needs import archive_for
-from rowtide.catalog.archives import Archive
-from rowtide.engine import Engine
 from rowtide.errors import Error, NotFound, QueryError, TopicGone
+from rowtide.mediation.explaining import explanation
+from rowtide.mediation.inquiry import Inquiry
+from rowtide.mediation.mediator import Mediator
 from rowtide.queries.adopted import adoption_warnings
 from rowtide.queries.archived import archive_warnings
 from rowtide.queries.evaluation import Evaluator
@@ -20,6 +22,7 @@ from rowtide.sql.dialect import CACHED_SQL_LENGTH, Statement
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Kind, Plan, plan_query
 from rowtide.tasks import cancel_all
+from rowtide.tolerance import STRICT, Tolerance
 from rowtide.views.freshness import Freshness
 from rowtide.views.health import note_coming_columns
 
@@ -27,13 +30,27 @@ _CACHED_PLANS = 512
 _INLINE_KEYS = 16
 
 
+T = TypeVar("T")
+
+
+class Finished(NamedTuple):
+    statement: Statement
+    database: str
+    inquiry: Inquiry
+    seconds: float
+    error: Error | None
+
+
 class OneTimeQueries:
-    def __init__(self, engine: Engine, freshness: Freshness) -> None:
-        self._engine = engine
+    def __init__(self, mediator: Mediator, freshness: Freshness) -> None:
+        self.watchers: list[Callable[[Finished], None]] = []
+        """Told of each query that was planned, however it ended."""
+        self._mediator = mediator
+        self._engine = mediator.engine
         self._freshness = freshness
         self._plans: dict[tuple[object, ...], Plan] = {}
-        self._running: set[asyncio.Task[Result]] = set()
-        self._evaluator = Evaluator(engine)
+        self._running: set[asyncio.Task[Any]] = set()
+        self._evaluator = Evaluator(mediator.engine)
 
     def plan(
         self, statement: Statement, kind: Kind, access: Access, database: str, *, deleting: bool = False
@@ -58,70 +75,93 @@ class OneTimeQueries:
         *,
         since: int | None = None,
         limit: int | None = None,
+        tolerance: Tolerance = STRICT,
         deleting: bool = False,
     ) -> Result:
         """With `deleting`, the outermost table has the rows that may be deleted, expired ones included."""
-        catalog = self._engine.catalog
+        catalog, began = self._engine.catalog, time.monotonic()
         await catalog.refresh()
         while True:
             plan = self.plan(statement, kind, access, database, deleting=deleting)
-            staleness = await self._freshness.wait((scan.table for scan in plan.scans), access)
-            horizons = [Horizon() if scan.deleting else Horizon.of(scan, since) for scan in plan.scans]
-            archives = [
-                archive_for(catalog, scan, mention, bindings)
-                for scan, mention in zip(plan.scans, plan.mentions, strict=True)
-            ]
+            inquiry = Inquiry(self._mediator, plan, bindings, access, tolerance)
             try:
-                result = await self._attempt(plan, access, bindings, horizons, archives, limit)
-            except TopicGone:
-                await catalog.refresh()
-                if plan.is_current(access):
-                    raise
-            except (NotFound, QueryError) as error:
-                note_coming_columns(error, catalog, plan.scans)
+                result = await self._answer(inquiry, bindings, since, limit)
+            except Error as error:
+                if isinstance(error, TopicGone):
+                    await catalog.refresh()
+                    if not plan.is_current(access):
+                        continue
+                if isinstance(error, NotFound | QueryError):
+                    note_coming_columns(error, catalog, plan.scans)
+                self._tell(Finished(statement, database, inquiry, time.monotonic() - began, error))
                 raise
-            else:
-                if result is not None:
-                    archived = [scan.view for scan, each in zip(plan.scans, archives, strict=True) if each]
-                    result.warnings += staleness + expiry_warnings(plan.scans, since, archived)
-                    result.warnings += archive_warnings(catalog, plan.scans, archives, since)
-                    result.warnings += await adoption_warnings(self._engine, plan.scans)
-                    return result
+            if result is not None:
+                self._tell(Finished(statement, database, inquiry, time.monotonic() - began, None))
+                return result
+
+    async def explain(
+        self, plan: Plan, bindings: Bindings, access: Access, tolerance: Tolerance, limit: int | None
+    ) -> Result:
+        inquiry = Inquiry(self._mediator, plan, bindings, access, tolerance)
+        await inquiry.choose(limit)
+        await inquiry.ask(only_explaining=True)
+        return explanation(inquiry, self._engine.catalog)
+
+    def _tell(self, finished: Finished) -> None:
+        for watcher in self.watchers:
+            watcher(finished)
+
+    async def _answer(
+        self, inquiry: Inquiry, bindings: Bindings, since: int | None, limit: int | None
+    ) -> Result | None:
+        logged = [route for route in inquiry.routes if route.scan.reading != "static"]
+        scans = [route.scan for route in logged]
+        staleness = await self._freshness.wait((scan.table for scan in scans), inquiry.access)
+        horizons = {scan.view: Horizon() if scan.deleting else Horizon.of(scan, since) for scan in scans}
+        await inquiry.choose(limit)
+        if inquiry.supplies:
+            await self._until_closed(inquiry.gather())
+        if (result := await self._attempt(inquiry, bindings, horizons, limit)) is not None:
+            archives = [route.archive for route in logged]
+            archived = [route.scan.view for route in logged if route.archive]
+            result.warnings += staleness + inquiry.warnings() + expiry_warnings(scans, since, archived)
+            result.warnings += archive_warnings(self._engine.catalog, scans, archives, since)
+            result.warnings += await adoption_warnings(self._engine, scans)
+        return result
 
     async def _attempt(
-        self,
-        plan: Plan,
-        access: Access,
-        bindings: Bindings,
-        horizons: Sequence[Horizon],
-        archives: Sequence[Archive | None],
-        limit: int | None,
+        self, inquiry: Inquiry, bindings: Bindings, horizons: Mapping[str, Horizon], limit: int | None
     ) -> Result | None:
         """None if a table changed meanwhile, since its snapshot may hold what the plan cannot read."""
+        plan, access = inquiry.plan, inquiry.access
         async with AsyncExitStack() as stack:
             sources = Sources(self._engine, stack)
             exact = [scan.keys.exact_keys(bindings) if scan.keys else None for scan in plan.scans]
             if plan.picks and limit is None and exact[0] is not None and len(exact[0]) <= _INLINE_KEYS:
                 [scan] = plan.scans
                 found = (await sources.store(scan.table)).lookup(exact[0])
-                result = LookupResult(self._engine.tuples, scan, plan.picks, found, horizons[0])
+                result = LookupResult(self._engine.tuples, scan, plan.picks, found, horizons[scan.view])
                 return result if await self._still_current(plan, access) else None
             feeds = {}
-            for scan, mention, keys, horizon, archive in zip(
-                plan.scans, plan.mentions, exact, horizons, archives, strict=True
-            ):
-                if archive:
-                    feeds[scan.view] = await sources.open_archived(scan, mention, bindings, archive, horizon)
-                    continue
-                if scan.keys and keys is None:
-                    duck = self._engine.batch_duck
-                    keys = await asyncio.to_thread(scan.keys.candidate_keys, bindings, duck)
-                feeds[scan.view] = await sources.open(scan, keys, horizon)
+            for route, keys in zip(inquiry.routes, exact, strict=True):
+                scan = route.scan
+                if route.rows is not None:
+                    feeds[scan.view] = sources.open_gathered(route.schema, route.rows)
+                elif route.archive and route.need:
+                    feeds[scan.view] = await sources.open_archived(
+                        scan, route.need, route.archive, horizons[scan.view]
+                    )
+                else:
+                    if scan.keys and keys is None:
+                        keys = await asyncio.to_thread(
+                            scan.keys.candidate_keys, bindings, self._engine.batch_duck
+                        )
+                    feeds[scan.view] = await sources.open(scan, keys, horizons[scan.view])
             if not await self._still_current(plan, access):
                 return None
             return await self._until_closed(self._evaluator.evaluate(plan, bindings, feeds, limit))
 
-    async def _until_closed(self, work: Coroutine[None, None, Result]) -> Result:
+    async def _until_closed(self, work: Coroutine[None, None, T]) -> T:
         self._running.add(task := asyncio.create_task(work))
         try:
             await asyncio.wait([task])

@@ -19,8 +19,9 @@ from rowtide.log import Batch, Positions, read_span
 from rowtide.queries.archived import ArchivedHistory
 from rowtide.queries.feeds import Feed, Source
 from rowtide.queries.visibility import Horizon, latest_rows, scan_schema, visible_rows
-from rowtide.sql.parameters import Bindings
-from rowtide.sql.plan import Mention, Scan
+from rowtide.spool import Spool
+from rowtide.sql.needs import Need
+from rowtide.sql.plan import Scan
 from rowtide.suspense.reading import SuspenseSnapshot
 
 
@@ -36,12 +37,17 @@ class Sources:
     async def open(self, scan: Scan, keys: list[bytes] | None, horizon: Horizon) -> Feed:
         return Feed(scan_schema(scan), await self._source(scan, keys, horizon))
 
-    async def open_archived(
-        self, scan: Scan, mention: Mention, bindings: Bindings, archive: Archive, horizon: Horizon
-    ) -> Feed:
+    async def open_archived(self, scan: Scan, need: Need, archive: Archive, horizon: Horizon) -> Feed:
         ends = await self._ends_of(scan.table)
-        history = await ArchivedHistory.open(self._engine, scan, mention, bindings, archive, horizon, ends)
+        history = await ArchivedHistory.open(self._engine, scan, need, archive, horizon, ends)
         return Feed(history.schema, history.batches)
+
+    def open_gathered(self, schema: pa.Schema, rows: Spool) -> Feed:
+        async def batches() -> AsyncGenerator[pa.RecordBatch]:
+            for batch in rows:
+                yield batch
+
+        return Feed(schema, batches)
 
     async def _source(self, scan: Scan, keys: list[bytes] | None, horizon: Horizon) -> Source:
         table = scan.table

@@ -24,6 +24,7 @@ from rowtide.remote.values import to_json
 from rowtide.results import Result
 from rowtide.settings import Settings
 from rowtide.sql.dialect import Explain, Statement
+from rowtide.sql.foreign_syntax import CreateForeignTable
 from rowtide.sql.opening import open_duck
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import is_query
@@ -69,6 +70,8 @@ class RemoteSession:
             "kind": options.kind,
             "since": as_text(options.since),
             "limit": options.limit,
+            "max_staleness": f"{options.tolerance.max_staleness:.3f}s",
+            "allow_partial": options.tolerance.allow_partial,
             "files": {path: options.read_file(path) for path in named_files(statement.tree, bindings)},
         }
         writes_rows = isinstance(statement.tree, exp.Insert | exp.Delete)
@@ -147,7 +150,9 @@ class RemoteSession:
 def _is_repeatable(tree: exp.Expr) -> bool:
     """Whether running it twice does and answers what running it once would."""
     reads = is_query(tree) or isinstance(tree, exp.Show | exp.Describe | exp.Use | Explain)
-    return reads or (isinstance(tree, exp.Create | exp.Drop) and bool(tree.args.get("exists")))
+    return reads or (
+        isinstance(tree, exp.Create | exp.Drop | CreateForeignTable) and bool(tree.args.get("exists"))
+    )
 
 
 def _result(content: IO[bytes], warnings: list[str]) -> Result:

@@ -80,6 +80,10 @@ def condition_columns(duck: Duck, expression: exp.Expr, schema: RecordSchema, ro
     with duck.run(f"SELECT TRY({sql}) FROM rows WHERE {sql}", None, {"rows": no_rows}) as answer:
         if answer.sql_types != ["BOOLEAN"]:
             raise QueryError(f"{role} must be true or false, and {sql} is not.")
+    return columns_named(expression, schema)
+
+
+def columns_named(expression: exp.Expr, schema: RecordSchema) -> tuple[str, ...]:
     used = (schema.find(node.name) for node in expression.find_all(exp.Identifier, bfs=False))
     return tuple(dict.fromkeys(column.name for column in used if column))
 

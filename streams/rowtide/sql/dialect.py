@@ -17,6 +17,7 @@ from rowtide.errors import QueryError
 from rowtide.sql.account_syntax import parse_account_statement
 from rowtide.sql.archive_syntax import parse_archive_statement
 from rowtide.sql.connector_syntax import parse_connector_statement
+from rowtide.sql.foreign_syntax import parse_foreign_statement
 from rowtide.sql.grant_syntax import parse_granting
 from rowtide.sql.hints import add_hints
 from rowtide.sql.metric_syntax import parse_metric_statement
@@ -59,6 +60,7 @@ _OWN_STATEMENTS: Sequence[Callable[[DuckDBParser], exp.Expr | None]] = (
     parse_archive_statement,
     parse_connector_statement,
     parse_metric_statement,
+    parse_foreign_statement,
 )
 
 
@@ -133,7 +135,7 @@ class _Parser(DuckDBParser):
     def _parse_show(self) -> exp.Expr | None:
         words = []
         while self._curr and not self._match_texts(("FROM", "IN")):
-            if not self._match_text_seq("MATERIALIZED"):
+            if not self._match_texts(("MATERIALIZED", "FOREIGN")):
                 words.append(self._curr.text.upper())
                 self._advance()
             if words in (["CREATE", "TABLE"], ["CREATE", "VIEW"], ["CREATE", "METRIC"]):

@@ -109,8 +109,12 @@ def picked_columns(
 
 
 def conjuncts(select: exp.Select) -> list[exp.Expr]:
-    pending = [where.this] if (where := select.args.get("where")) else []
-    found = []
+    return parts_of(where.this) if (where := select.args.get("where")) else []
+
+
+def parts_of(whole: exp.Expr) -> list[exp.Expr]:
+    """The conditions that AND joins in it."""
+    pending, found = [whole], []
     while pending:
         condition = pending.pop().unnest()
         if isinstance(condition, exp.And):

@@ -20,7 +20,7 @@ from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import HIDDEN_KEY, TableDefinition
 
 Kind = Literal["latest", "history", "continuous"]
-Reading = Literal["latest", "history", "continuous", "suspense"]
+Reading = Literal["latest", "history", "continuous", "suspense", "static"]
 
 PSEUDO_COLUMNS = ("_ts", "_origin")
 
@@ -72,6 +72,9 @@ class Plan:
     mentions: Sequence[Mention]
     """One for each scan."""
 
+    def mention_of(self, scan: Scan) -> Mention:
+        return self.mentions[[each.view for each in self.scans].index(scan.view)]
+
     def is_current(self, access: Access) -> bool:
         """False if a table, or what the account may see of it, is not as it was when this was planned."""
         try:
@@ -89,7 +92,7 @@ def is_query(tree: exp.Expr | None) -> bool:
     return isinstance(described, exp.Query | exp.Values | exp.Pivot | exp.Summarize)
 
 
-def require_query(tree: exp.Expr, kind: Kind) -> None:
+def require_query(tree: exp.Expr, kind: str) -> None:
     if not is_query(tree):
         raise QueryError(f"A {kind} query must be a SELECT. Run other statements with execute().")
 
@@ -141,7 +144,8 @@ def _sight(access: Access, table: Table, reading: Reading, *, deleting: bool) ->
 def _completed(scan: Scan, node: exp.Table, rewrite: Rewrite, passing_on: str | None) -> Scan:
     """Point the query's mention of a table at its scan, and note what the query wants of it."""
     named = {identifier.name.lower() for identifier in scope(node).find_all(exp.Identifier)}
-    offered = scan.sight.columns if scan.sight else () if scan.reading == "suspense" else PSEUDO_COLUMNS
+    has_none = scan.reading in ("suspense", "static")
+    offered = () if has_none else scan.sight.columns if scan.sight else PSEUDO_COLUMNS
     pseudo = tuple(name for name in PSEUDO_COLUMNS if name in named and name in offered)
     alias = rewrite.rename(node, scan.table.name, scan.view)
     hidden = [*pseudo, *filter(None, [passing_on])]
@@ -174,7 +178,7 @@ def resolve(node: exp.Table, kind: Kind, access: Access, database: str) -> tuple
         if node.name.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".parquet", ".avro", ".gz")):
             raise QueryError(f"SQL cannot read files. Load it first: rowtide publish TABLE {node.name}")
         table = access.table(table_name(node, database))
-        return table, bare_reading(table, kind)
+        return table, _reading(table, bare_reading(table, kind), kind, is_bare=True)
     function = (source.name if isinstance(source, exp.Anonymous) else source.sql_name()).lower()
     if function in ROW_FUNCTIONS:
         return None
@@ -183,7 +187,16 @@ def resolve(node: exp.Table, kind: Kind, access: Access, database: str) -> tuple
         raise QueryError(f"The table function {function}() is not available. These are: {allowed}.")
     if len(source.expressions) != 1 or not isinstance(source.expressions[0], exp.Column | exp.Literal):
         raise QueryError(f"{function}() takes one table's name, as in {function}(jobs).")
-    return access.table(table_name(source.expressions[0], database)), cast(Reading, function)
+    table = access.table(table_name(source.expressions[0], database))
+    return table, _reading(table, cast(Reading, function), kind, is_bare=False)
+
+
+def _reading(table: Table, asked: Reading, kind: Kind, *, is_bare: bool) -> Reading:
+    """A foreign table has only the rows that it has now, which a query of history may join."""
+    if table.is_foreign and kind != "continuous" and (is_bare or asked == "latest"):
+        return "static"
+    table.require_log()
+    return asked
 
 
 def _names_a_cte(node: exp.Table) -> bool:

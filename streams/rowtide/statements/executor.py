@@ -30,16 +30,18 @@ from rowtide.sql.dialect import (
     table_name,
     with_user,
 )
+from rowtide.sql.foreign_syntax import CreateForeignTable, ProducerStatement
 from rowtide.sql.grant_syntax import Granting
 from rowtide.sql.metric_syntax import CreateMetric, DropMetric
 from rowtide.sql.option_syntax import without_values
 from rowtide.sql.parameters import Bindings
-from rowtide.sql.plan import is_query
+from rowtide.sql.plan import Kind, is_query
 from rowtide.sql.source import source
 from rowtide.sql.view_syntax import CreateView, DropViews, ExplainView, PauseView, SetViewOptions
 from rowtide.statements import (
     archives,
     connectors,
+    foreign,
     granting,
     lineage,
     metrics,
@@ -122,11 +124,10 @@ class Executor:
             case exp.Describe(this=exp.Table() as table):
                 return showing.columns(self._access.definition(self._table(table)))
             case Explain() if is_query(tree.this):
-                query = parse_one(source(tree.this))
-                return showing.explanation(
-                    self._queries.plan(query, self._options.kind, self._access, session.database),
-                    session.engine.catalog,
-                    self._bindings,
+                query = with_user(parse_one(source(tree.this)), session.user)
+                plan = self._queries.plan(query, self._kind, self._access, session.database)
+                return await self._queries.explain(
+                    plan, self._bindings, self._access, self._options.tolerance, self._options.limit
                 )
             case ExplainView() | Explain(this=CreateView()):
                 return await self._views().explain(tree if isinstance(tree, ExplainView) else tree.this)
@@ -167,6 +168,10 @@ class Executor:
                 await archives.run(session, tree, definer)
             case ConnectorStatement():
                 return await connectors.run(session, tree, definer)
+            case CreateForeignTable():
+                await foreign.create_table(session, tree, definer)
+            case ProducerStatement():
+                await foreign.run(session, tree, definer)
             case CreateMetric() | DropMetric():
                 return await metrics.run(session, tree, definer)
             case CreateView() | PauseView() | SetViewOptions() | DropViews():
@@ -199,10 +204,18 @@ class Executor:
 
     async def _query(self, query: Statement, *, limit: int | None = None) -> Result:
         bindings = {name: self._bindings[name] for name in query.placeholders}
-        kind, since, *_ = self._options
+        kind, since, _, tolerance, *_ = self._options
+        if kind == "static" and since is not None:
+            raise QueryError("since does not apply to a static query, whose rows have no _ts.")
+        database = self._session.database
         return await self._queries.run(
-            query, bindings, kind, self._access, self._session.database, since=since, limit=limit
+            query, bindings, self._kind, self._access, database, since=since, limit=limit, tolerance=tolerance
         )
+
+    @property
+    def _kind(self) -> Kind:
+        """A foreign table is asked in any kind, and a static query may join the latest rows of others."""
+        return "latest" if self._options.kind == "static" else self._options.kind
 
     def _show(self, show: exp.Show) -> Result:
         access, subject = self._access, show.args.get("from_")
@@ -220,6 +233,8 @@ class Executor:
                 return showing.schemas(self._session.engine.catalog, table)
             case "CREATE TABLE" | "CREATE VIEW", True:
                 table = self._table(show.args["from_"])
+                if table.is_foreign:
+                    return foreign.create_statement(self._session, table)
                 if not table.is_view:
                     return showing.create_statement(access.definition(table))
                 access.require("SELECT", table, "SHOW CREATE")
@@ -290,8 +305,8 @@ def _refuse(statement: Statement) -> NoReturn:
         kind = statement.tree.text("kind") or " ".join(words[1:2])
         raise QueryError(
             f"{words[0]} {kind} is not supported. "
-            "There are tables, materialized views, archives, sources, sinks, metrics and databases, "
-            "and users, services, groups and tokens."
+            "There are tables, materialized views, archives, sources, sinks, metrics and databases; "
+            "foreign tables, producers, replicas and caches; and users, services, groups and tokens."
         )
     if words[0] in ("DESCRIBE", "EXPLAIN"):
         raise QueryError(

@@ -81,7 +81,7 @@ async def _create(session: "Session", statement: CreateMetric, definer: Definer)
 
 def _falls(plan: Plan) -> list[str]:
     histories = dict.fromkeys(
-        scan.table for scan in plan.scans if scan.reading != "suspense" and not scan.reads_store
+        scan.table for scan in plan.scans if scan.reading in ("latest", "history") and not scan.reads_store
     )
     return [
         f"The counter may fall as tuples of {table.name} expire, which Prometheus takes for a restart. "

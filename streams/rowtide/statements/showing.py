@@ -1,19 +1,16 @@
-"""SHOW, DESCRIBE and EXPLAIN."""
+"""SHOW and DESCRIBE."""
 
 import json
 from contextlib import suppress
 from typing import Any
 
 from rowtide.access.access import Access
-from rowtide.archives.needs import archive_for, used_columns
 from rowtide.catalog import Catalog, Table
 from rowtide.catalog.table_subjects import TableSubject
 from rowtide.errors import Forbidden, QueryError
 from rowtide.results import Result
 from rowtide.spelling import plain_json
 from rowtide.sql.dialect import literal, quote
-from rowtide.sql.parameters import Bindings
-from rowtide.sql.plan import Mention, Plan, Scan
 from rowtide_schemas.schema import Column
 from rowtide_schemas.table import TableDefinition
 
@@ -24,14 +21,14 @@ def databases(access: Access) -> Result:
 
 def tables(access: Access, database: str | None) -> Result:
     rows = []
-    for table in access.tables(database):
-        row: dict[str, Any] = {"database": table.name.database, "name": table.name.table}
+    for table in access.tables(database, foreign=True):
+        row: dict[str, Any] = {"database": table.name.database, "name": table.name.table, "kind": table.kind}
         with suppress(Forbidden):
             known = access.definition(table)
             row |= {"key": ", ".join(known.shown.key) or None, **known.options.model_dump()}
         rows.append(row)
     texts = dict.fromkeys(
-        ("database", "name", "key", "event_time", "latest_retention", "history_retention"), "string"
+        ("database", "name", "key", "event_time", "latest_retention", "history_retention", "kind"), "string"
     )
     return Result.of_rows(rows, **texts)
 
@@ -58,6 +55,7 @@ def columns(definition: TableDefinition) -> Result:
 
 def schemas(catalog: Catalog, table: Table) -> Result:
     """The versions of the table's subject in the schema registry."""
+    table.require_log()
     if table.adoption:
         name = table.definition.options.adopted_subject
         raise QueryError(f"{table.name} adopts a topic, whose schemas are under the subject {name}.")
@@ -75,6 +73,15 @@ def schemas(catalog: Catalog, table: Table) -> Result:
 
 
 def create_statement(definition: TableDefinition) -> Result:
+    options = [
+        f"{name} = {value!r}" for name, value in definition.options.model_dump(exclude_none=True).items()
+    ]
+    name = ".".join(map(quote, definition.name))
+    sql = f"CREATE TABLE {name} {table_elements(definition)} WITH ({', '.join(options)})"
+    return Result.of_rows([{"sql": sql}], sql="string")
+
+
+def table_elements(definition: TableDefinition) -> str:
     elements = []
     for column in definition.schema.columns:
         default = _default_sql(definition, column)
@@ -83,29 +90,7 @@ def create_statement(definition: TableDefinition) -> Result:
     if definition.key:
         elements.append(f"PRIMARY KEY ({', '.join(map(quote, definition.key))})")
     elements += [f"CONSTRAINT {quote(check.name)} CHECK ({check.condition})" for check in definition.checks]
-    options = [
-        f"{name} = {value!r}" for name, value in definition.options.model_dump(exclude_none=True).items()
-    ]
-    body = ",\n  ".join(elements)
-    sql = f"CREATE TABLE {'.'.join(map(quote, definition.name))} (\n  {body}\n) WITH ({', '.join(options)})"
-    return Result.of_rows([{"sql": sql}], sql="string")
-
-
-def explanation(plan: Plan, catalog: Catalog, bindings: Bindings) -> Result:
-    rows = [
-        {"table": str(scan.table.name), "reads": scan.reading, "how": _how(catalog, scan, mention, bindings)}
-        for scan, mention in zip(plan.scans, plan.mentions, strict=True)
-    ]
-    return Result.of_rows(rows, table="string", reads="string", how="string")
-
-
-def _how(catalog: Catalog, scan: Scan, mention: Mention, bindings: Bindings) -> str:
-    if scan.reads_store:
-        return "lookup by key in the local store" if scan.keys else "scan of the local store"
-    if archive := archive_for(catalog, scan, mention, bindings):
-        read = ", ".join(used_columns(scan, mention)) or "no column"
-        return f"scan of the archive {archive.name} ({read}), then of the log"
-    return "scan of the log"
+    return "(\n  " + ",\n  ".join(elements) + "\n)"
 
 
 def _default_sql(definition: TableDefinition, column: Column) -> str | None:

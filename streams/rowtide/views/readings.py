@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 
 from rowtide.access.access import Access
-from rowtide.archives.needs import archive_for
+from rowtide.archives.needs import usable_archives
 from rowtide.catalog import Table
 from rowtide.catalog.archives import Archive
 from rowtide.catalog.views import Reading, View
@@ -15,6 +15,7 @@ from rowtide.errors import QueryError
 from rowtide.queries.sources import history_starts
 from rowtide.queries.visibility import Horizon
 from rowtide.sql.dialect import parse_one
+from rowtide.sql.needs import need_of
 from rowtide.sql.plan import plan_query
 from rowtide.views.plan import Source
 from rowtide.views.sights import fingerprint
@@ -68,7 +69,7 @@ def omissions(engine: Engine, readings: Sequence[Reading], tables: Sequence[Tabl
             warning = f"The oldest tuples of {table.name} have expired, so the view leaves them out."
             for archive in engine.catalog.archives.of(table):
                 if any(map(operator.lt, archive.starts, reading.starts)):
-                    warning += f" It would read {archive.name} if its WHERE had that archive's predicate."
+                    warning += f" It would read {archive.name} if its WHERE implied that archive's predicate."
             warnings.append(warning)
     return list(dict.fromkeys(warnings))
 
@@ -83,9 +84,10 @@ def _archive_read(
     if all(list(each.starts) == otherwise for each in archives.of(table)):
         return whole
     once = plan_query(parse_one(query).tree, "latest", access, database)
+    duck = engine.batch_duck
     chosen = [
-        archive_for(engine.catalog, scan, mention, {})
-        for scan, mention in zip(once.scans, once.mentions, strict=True)
+        next(usable_archives(engine.catalog, scan, need_of(once, scan, {}, duck).where, duck), None)
+        for scan in once.scans
         if scan.table.id == table.id and not scan.reads_store
     ]
     if not (further := next((each for each in chosen if each and list(each.starts) != otherwise), None)):

@@ -91,6 +91,7 @@ class Sources:
 
     def draft(self, name: str, reading: Kind | None) -> SourceDraft:
         table = self._access.table(table_name(name, self._database))
+        table.require_log()
         reading = reading or bare_reading(table, self._kind)
         if reading == "latest" and not table.definition.key:
             if table.definition.options.latest_retention:

@@ -1,0 +1,1 @@
+"""Connectors for foreign tables, which are asked when they are queried."""

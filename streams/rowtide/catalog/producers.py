@@ -1,0 +1,149 @@
+"""The producers of foreign tables, and their copies, as the catalog holds them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rowtide.catalog.journal import Draft, Journal
+from rowtide.catalog.table import Table, table_key
+from rowtide.errors import AlreadyExists, FormatTooNew, NotFound, QueryError
+from rowtide_schemas.errors import suggestion
+from rowtide_schemas.table import TableName
+
+FORMAT = 1
+ON_DEMAND = "on-demand"
+"""Stands for the connector of a producer that is a user's function."""
+
+Role = Literal["producer", "replica", "cache"]
+
+_KIND = "producer"
+_REMOVED_AT_ONCE = 1000
+
+
+class Producer(BaseModel, frozen=True):
+    """A table's rows are those of its producers. A replica or a cache copies some of theirs."""
+
+    id: str
+    """Replacing it gives another."""
+    name: str
+    table_id: str
+    role: Role = "producer"
+    connector: str | None = None
+    """A cache has none."""
+    options: dict[str, Any] = {}
+    """The connector's or the cache's, as they were given, so with no secret."""
+    where: str | None = None
+    columns: dict[str, str]
+    """Its own name for each of the table's columns that it holds. Its predicate may fix others."""
+    key: tuple[str, ...] = ()
+    """The table's columns that no two of its rows share, if it has such."""
+    timeout: float = 30
+    """For how many seconds it may be silent."""
+    original: str | None = None
+    """The name of the producer that it copies. A cache with none copies each."""
+    staleness: float = 0
+    """How many seconds a replica is promised to be behind at most."""
+    creator: str | None = None
+    """An account's id, or None for a direct connection."""
+    policy: str | None = None
+    """The id of the policy that made it, and that may drop it."""
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.name}"
+
+    def copies(self, producer: "Producer") -> bool:
+        return self.role != "producer" and (self.original or producer.name).lower() == producer.name.lower()
+
+
+class ProducerEntries:
+    def __init__(self, journal: Journal, find_table: Callable[[TableName], Table | None]) -> None:
+        self._journal = journal
+        self._find_table = find_table
+        self._loaded: dict[str, dict[int, Producer]] = {}
+
+    @property
+    def version(self) -> int:
+        """Rises whenever those of any table change."""
+        return self._journal.last_change(_KIND)
+
+    def of(self, table: Table) -> list[Producer]:
+        """Oldest first, and each the same object for as long as it is unchanged."""
+        known, journal = self._loaded.get(table.id, {}), self._journal
+        stored = {journal.version(key): value for key, value in journal.items(_key(table.id, "")) if value}
+        self._loaded[table.id] = {at: known.get(at) or _load(stored[at]) for at in sorted(stored)}
+        return list(self._loaded[table.id].values())
+
+    def find(self, table: Table, name: str) -> Producer | None:
+        stored = self._journal.get(_key(table.id, name))
+        return _load(stored) if stored else None
+
+    def get(self, table: Table, name: str, role: Role) -> Producer:
+        if not (found := self.find(table, name)):
+            nearby = suggestion(name, (each.name for each in self.of(table) if each.role == role))
+            raise NotFound(f"{table.name} has no {role} {name}.{nearby}")
+        if found.role != role:
+            raise QueryError(f"{found.name} is a {found.role} of {table.name}, not a {role}.")
+        return found
+
+    def include(self, draft: Draft, producer: Producer) -> None:
+        """One a change, since its version is what ranks it among the others."""
+        draft.set(
+            _key(producer.table_id, producer.name), {"format": FORMAT, **producer.model_dump(mode="json")}
+        )
+
+    async def add(
+        self, table: Table, producer: Producer, *, replaces: Callable[[Producer], bool] = lambda _: False
+    ) -> None:
+        """`replaces` says whether it may take the place of one that has its name."""
+
+        def write(draft: Draft) -> None:
+            draft.get(table_key(table.name))
+            if (now := self._find_table(table.name)) is None or now.id != table.id:
+                raise NotFound(f"Table {table.name} has been dropped.")
+            if stored := draft.get(_key(table.id, producer.name)):
+                taken = _load(stored)
+                if taken.role != producer.role or not replaces(taken):
+                    raise AlreadyExists(f"The {taken} of {table.name} already exists.")
+            if producer.original:
+                draft.get(_key(table.id, self.get(table, producer.original, "producer").name))
+            self.include(draft, producer)
+
+        await self._journal.change(write)
+
+    async def drop(self, table: Table, name: str, role: Role, *, only_id: str | None = None) -> None:
+        """A producer's own replicas and caches go with it."""
+
+        def write(draft: Draft) -> None:
+            doomed = self.get(table, name, role)
+            if only_id in (None, doomed.id):
+                for each in [
+                    doomed,
+                    *(copy for copy in self.of(table) if copy.original and copy.copies(doomed)),
+                ]:
+                    draft.set(_key(table.id, each.name), None)
+
+        await self._journal.change(write)
+
+    async def forget(self, table_id: str) -> None:
+        """Those of a table that is being dropped, which may be too many for one record."""
+
+        def write(draft: Draft) -> None:
+            for key in keys[:_REMOVED_AT_ONCE]:
+                draft.set(key, None)
+
+        self._loaded.pop(table_id, None)
+        while keys := [key for key, _ in self._journal.items(_key(table_id, ""))]:
+            await self._journal.change(write)
+
+
+def _load(stored: Mapping[str, Any]) -> Producer:
+    if stored["format"] > FORMAT:
+        raise FormatTooNew(
+            f"A producer has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
+        )
+    return Producer.model_validate(stored)
+
+
+def _key(table_id: str, name: str) -> str:
+    return f"{_KIND}/{table_id}/{name.lower()}"

@@ -1,0 +1,169 @@
+"""One query's way to its rows: who answers for each of its tables, and what its caller must be told."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from rowtide.access.access import Access
+from rowtide.archives.needs import archives_of, usable_archives
+from rowtide.arrays import keep
+from rowtide.catalog.archives import Archive
+from rowtide.errors import LimitExceeded, MissingSource, QueryError
+from rowtide.mediation.mediator import Mediator
+from rowtide.mediation.suppliers import BadRow
+from rowtide.mediation.supply import Supply
+from rowtide.spool import Spool
+from rowtide.sql.needs import Need, need_of
+from rowtide.sql.parameters import Bindings
+from rowtide.sql.plan import Plan, Scan
+from rowtide.tasks import all_of
+from rowtide.tolerance import Tolerance, shown_seconds
+
+_MOST_NAMED = 10
+
+
+@dataclass
+class Route:
+    """With no choice to make, it has only its scan."""
+
+    scan: Scan
+    need: Need | None = None
+    archive: Archive | None = None
+    supply: Supply | None = None
+    rows: Spool | None = None
+    """A foreign table's, as the caller may see them."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of `rows`. Columns that the query does not use have Arrow's null type."""
+        used = self.need.columns if self.need else ()
+        fields = self.scan.definition.schema.arrow
+        return pa.schema({each.name: each.type if each.name in used else pa.null() for each in fields})
+
+
+class Inquiry:
+    """It is decided each time that a query runs, with its parameters bound."""
+
+    def __init__(
+        self, mediator: Mediator, plan: Plan, bindings: Bindings, access: Access, tolerance: Tolerance
+    ) -> None:
+        self.plan = plan
+        self.access = access
+        self.tolerance = tolerance
+        self.routes = [Route(scan) for scan in plan.scans]
+        self._mediator = mediator
+        self._engine = mediator.engine
+        self._bindings = bindings
+
+    @property
+    def supplies(self) -> list[Supply]:
+        return [route.supply for route in self.routes if route.supply]
+
+    async def choose(self, limit: int | None) -> None:
+        """Asks no source yet. `limit` is how many rows of the answer are wanted."""
+        catalog = self._engine.catalog
+        for route in self.routes:
+            scan = route.scan
+            if scan.reading == "static":
+                route.need = need = await asyncio.to_thread(self._need, scan, limit)
+                roster = await self._mediator.roster(scan.table)
+                route.supply = Supply(
+                    self._mediator, roster, _with_grants(need, scan), self.tolerance.max_staleness
+                )
+            elif archives_of(catalog, scan):
+                route.need = need = await asyncio.to_thread(self._need, scan, limit)
+                usable = usable_archives(catalog, scan, need.where, self._engine.batch_duck)
+                route.archive = await asyncio.to_thread(next, usable, None)
+
+    async def gather(self) -> None:
+        """Has the foreign tables' rows in hand, or raises."""
+        await self.ask(only_explaining=False)
+        if not self.tolerance.allow_partial and (missing := self._missing()):
+            raise MissingSource(f"{missing[0]} Allow a partial answer, with allow_partial, to do without.")
+        for route in self.routes:
+            if supply := route.supply:
+                is_light = not (supply.wanted.must_merge or route.scan.sight) and supply.row_count < 1000
+                route.rows = (
+                    _shown(route, supply) if is_light else await asyncio.to_thread(_shown, route, supply)
+                )
+
+    async def ask(self, *, only_explaining: bool) -> None:
+        limits = self._engine.limits
+        try:
+            async with asyncio.timeout(limits.max_query_seconds if limits else None):
+                await all_of(each.gather(only_explaining=only_explaining) for each in self.supplies)
+        except TimeoutError:
+            slow = [
+                f"the {entry} of {each.roster.table.name}"
+                for each in self.supplies
+                for entry in each.waiting_for
+            ]
+            raise LimitExceeded(
+                f"The query passed this server's max_query_seconds, reading {', '.join(slow[:_MOST_NAMED])}."
+            ) from None
+        except BadRow as error:
+            if self.access.is_admin:
+                raise
+            raise QueryError(f"{error.summary} An admin who runs the query is told more.") from None
+
+    def warnings(self) -> list[str]:
+        warnings = [f"The answer is partial. {each}" for each in self._missing()]
+        for supply in self.supplies:
+            stale: dict[str, float] = {}
+            for each in (each for each in supply.decisions if each.chosen and each.staleness):
+                stale[each.producer] = max(each.staleness, stale.get(each.producer, 0))
+            warnings += [
+                f"{supply.roster.table.name} was read from its copy {name}, "
+                f"which may be {shown_seconds(seconds)} behind."
+                for name, seconds in list(stale.items())[:_MOST_NAMED]
+            ]
+        return list(dict.fromkeys(warnings))
+
+    def _missing(self) -> list[str]:
+        """A few sentences for each table."""
+        found = []
+        for supply in (each for each in self.supplies if each.missing):
+            name = supply.roster.table.name
+            failures = sorted(supply.missing, key=lambda failure: failure.entry.name)
+            sentences = [
+                f"The {each.entry} of {name} {each if self.access.is_admin else each.summary}."
+                for each in failures[:_MOST_NAMED]
+            ]
+            others = len(failures) - len(sentences)
+            found.append(" ".join([*sentences, *([f"{others:,} more did not answer."] if others else [])]))
+        return found
+
+    def _need(self, scan: Scan, limit: int | None) -> Need:
+        return need_of(self.plan, scan, self._bindings, self._engine.batch_duck, limit)
+
+
+def _with_grants(need: Need, scan: Scan) -> Need:
+    """Whichever copy answers must have the columns by which the caller's grants judge a row."""
+    shares = scan.sight.shares if scan.sight else ()
+    judged = (name for share in shares if share.rows for name in share.rows.columns)
+    return need._replace(columns=list(dict.fromkeys([*need.columns, *judged])))
+
+
+def _shown(route: Route, supply: Supply) -> Spool:
+    shown, schema = Spool(), route.schema
+    for batch in _visible(route.scan, supply.batches()):
+        unused = pa.nulls(len(batch))
+        columns = [unused if field.type == unused.type else batch[field.name] for field in schema]
+        shown.append(pa.record_batch(columns, schema=schema))
+    return shown
+
+
+def _visible(scan: Scan, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    if not (sight := scan.sight):
+        return batches
+    # Judging rows needs a column to count them by, even if it uses none.
+    first = scan.table.definition.schema.arrow.field(0)
+    padded = (
+        each
+        if first.name in each.schema.names
+        else each.append_column(first, pa.nulls(len(each), first.type))
+        for each in batches
+    )
+    return (keep(*sight.apply(each)) for each in padded)
