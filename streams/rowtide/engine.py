@@ -10,6 +10,7 @@ from rowtide.latest.stores import LatestStores
 from rowtide.log import Log, open_log
 from rowtide.log_clock import LogClock
 from rowtide.pauses import heeding_pauses
+from rowtide.presence import Presence
 from rowtide.settings import Limits, Settings
 from rowtide.sql.opening import open_duck
 from rowtide.tuples import TupleReader
@@ -23,6 +24,7 @@ class Engine:
         self.limits = limits
         self.clock = LogClock(log)
         self.heartbeats = Heartbeats(log, self.clock)
+        self.presence = Presence(log, self.clock)
         self.cache = Cache(log, catalog, settings.cache_dir)
         self.query_duck = open_duck(limits)
         self.batch_duck = open_duck(limits, per_batch=True)
