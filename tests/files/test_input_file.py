@@ -84,7 +84,7 @@ def test_a_bad_path_is_refused(read, path, cause):
 
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("format", "xml"), ("delimiter", ";;"), ("encoding", "rot13"), ("date_order", "ymd"), ("decimal", ",")],
+    [("format", "ods"), ("delimiter", ";;"), ("encoding", "rot13"), ("date_order", "ymd"), ("decimal", ",")],
 )
 def test_a_bad_option_is_refused_by_its_flag(option, value):
     with pytest.raises(InputError, match=f"--{option.replace('_', '-')} cannot be '{value}'"):

@@ -14,12 +14,26 @@ import typer
 
 import rowtide
 from rowtide.pandas_hiding import hide_pandas
-from rowtide_app.cli import backup, demo, publish, replica, run, serve, spool, sql, suspense, token, worker
+from rowtide_app.cli import (
+    backup,
+    demo,
+    discover,
+    publish,
+    replica,
+    run,
+    serve,
+    spool,
+    sql,
+    suspense,
+    token,
+    worker,
+)
 from rowtide_app.cli.common import Target, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 app.command()(sql.sql)
 app.command()(publish.publish)
+app.command()(discover.discover)
 app.command()(serve.serve)
 app.command()(worker.worker)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)

@@ -27,19 +27,20 @@ def publish(
     on_error: Annotated[
         OnError, typer.Option(help="Refuse everything for one bad row, or keep bad rows in suspense.")
     ] = OnError.refuse,
-    format: Annotated[str | None, typer.Option(help="csv, tsv, json, jsonl, parquet or avro.")] = None,
+    format: Annotated[str | None, typer.Option(help="csv, tsv, json, jsonl, xml, parquet or avro.")] = None,
     delimiter: Annotated[
         str | None, typer.Option(help="The character between the cells of a CSV file.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="The text encoding, if it is not UTF-8.")] = None,
     date_order: Annotated[str | None, typer.Option(help="dmy or mdy, for dates such as 01/02/2026.")] = None,
     decimal: Annotated[str | None, typer.Option(help="point or comma, for numbers such as 1.234.")] = None,
+    element: Annotated[str | None, typer.Option(help="The XML element that is a row.")] = None,
 ) -> None:
-    """Publish CSV, TSV, JSON, JSON Lines, Parquet or Avro files, gzipped or not."""
+    """Publish CSV, TSV, JSON, JSON Lines, XML, Parquet or Avro files, gzipped or not."""
     from rowtide_app.cli.loading import Shape, load_files
     from rowtide_connectors.files import FileOptions
 
-    options = FileOptions(format, delimiter, encoding, date_order, decimal)
+    options = FileOptions(format, delimiter, encoding, date_order, decimal, element)
     with context.obj.connect() as db:
         shape = Shape([name.strip() for names in key or () for name in names.split(",")], time)
         result = load_files(

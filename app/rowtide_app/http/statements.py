@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from rowtide.backend import OneTimeKind, Options
 from rowtide.clock import since_micros
+from rowtide.mediation import trail
 from rowtide.remote.values import from_json
 from rowtide.results import Result
 from rowtide.sql.dialect import Statement, parse, parse_one, table_name
@@ -64,6 +65,7 @@ async def run_statements(
 ) -> Response:
     """Run SQL. The header Accept chooses JSON Lines (the default), JSON, CSV or Arrow."""
     format, parameters = results.choose_format(accept), from_json(script.parameters)
+    trail.VIA.set(request.headers.get(trail.HEADER, ""))
     tolerance = Tolerance.of(script.max_staleness, script.allow_partial)
     options = Options(
         script.kind, since_micros(script.since), script.limit, tolerance, read_file=among(script.files)

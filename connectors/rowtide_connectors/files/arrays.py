@@ -24,6 +24,12 @@ def is_text(array: pa.Array) -> bool:
     return bool(array.type in (pa.string(), pa.large_string()))
 
 
+def holds_only_text(type_: pa.DataType) -> bool:
+    """At any depth, as the lists of an XML file do."""
+    inner = [type_.field(position).type for position in range(type_.num_fields)]
+    return all(map(holds_only_text, inner)) if inner else bool(type_ == pa.string())
+
+
 def values_by_key(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """The values of each key, in the order in which the keys first appear."""
     columns: dict[str, list[Any]] = {}

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import shutil
 import sys
 import tempfile
@@ -19,19 +20,25 @@ _GZIP_MAGIC = b"\x1f\x8b"
 class Content:
     """One open file. Each pass over it reads as far as its size when it was opened."""
 
-    def __init__(self, path: str | IO[bytes]) -> None:
-        self.name = "body" if not isinstance(path, str) else "standard input" if path == "-" else path
+    def __init__(self, path: str | IO[bytes], name: str = "body") -> None:
+        self.name = name if not isinstance(path, str) else "standard input" if path == "-" else path
         self.position = 0
         """Where the latest read ended, in stored bytes."""
         try:
             self._stored = _open_seekable(path) if isinstance(path, str) else path
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from error
+        self._modified = os.fstat(self._stored.fileno()).st_mtime_ns if isinstance(path, str) else None
         self.size = self._stored.seek(0, io.SEEK_END)
         self._gzipped = self.read_at(0, len(_GZIP_MAGIC)) == _GZIP_MAGIC
 
     def close(self) -> None:
         self._stored.close()
+
+    def has_changed(self) -> bool:
+        """Whether a file that was opened by its path has been written to since."""
+        now = os.fstat(self._stored.fileno())
+        return (now.st_mtime_ns, now.st_size) != (self._modified, self.size)
 
     def read_at(self, position: int, count: int) -> bytes:
         self._stored.seek(position)

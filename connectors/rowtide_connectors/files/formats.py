@@ -17,6 +17,7 @@ EXTENSIONS = {
     ".parquet": "parquet",
     ".avro": "avro",
 }
+"""Those whose files can also be followed as they grow."""
 SIGNATURES = {"parquet": b"PAR1", "avro": b"Obj\x01"}
 UNSUPPORTED = {
     rb"PK\x03\x04": "a workbook or zip archive. Save it as CSV, or unpack it",
@@ -27,6 +28,13 @@ UNSUPPORTED = {
 _OBJECT_PER_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 _ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*(\{|\]\s*\Z)")
 _OBJECT = re.compile(r'\s*\{\s*["}]')
+# Some CSV files have headings such as <DATE>.
+_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!--|!DOCTYPE|[\w:.-]+(\s+[\w:.-]+\s*=|>([\r\n]\s*)?<))")
+
+
+def format_named(file_name: str) -> str | None:
+    extension = PurePath(file_name.lower().removesuffix(".gz")).suffix
+    return "xml" if extension == ".xml" else EXTENSIONS.get(extension)
 
 
 def find_format(content: Content, options: FileOptions) -> str:
@@ -39,7 +47,7 @@ def find_format(content: Content, options: FileOptions) -> str:
     if not start:
         raise _empty(content)
 
-    named = options.format or EXTENSIONS.get(PurePath(content.name.lower().removesuffix(".gz")).suffix)
+    named = options.format or format_named(content.name)
     signed = next((name for name, signature in SIGNATURES.items() if start.startswith(signature)), None)
     if named in SIGNATURES and named != signed:
         raise InputError(f"{content.name} is not {named.title()}. Name its format with --format.")
@@ -48,7 +56,8 @@ def find_format(content: Content, options: FileOptions) -> str:
         if named not in (None, signed):
             raise InputError(f"{content.name} is {signed.title()}, not {named}. Pass --format {signed}.")
         return signed
-    return _text_format(content, options, named)
+    is_xml = named == "xml" if named else _XML.match(start)
+    return "xml" if is_xml else _text_format(content, options, named)
 
 
 def _text_format(content: Content, options: FileOptions, named: str | None) -> str:

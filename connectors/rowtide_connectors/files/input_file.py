@@ -3,29 +3,34 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import IO, Self
 
 import pyarrow as pa
 
 from rowtide.errors import InputError
 from rowtide.inputs import InputBatch, require_columns
+from rowtide.predicates import Predicate
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.conventions import Ambiguous, Conventions
 from rowtide_connectors.files.csv_rows import read_csv
 from rowtide_connectors.files.formats import find_format
 from rowtide_connectors.files.json_rows import read_json, read_json_lines
 from rowtide_connectors.files.options import FileOptions
-from rowtide_connectors.files.plain import plain_columns, plain_dicts
+from rowtide_connectors.files.plain import Columns, plain_columns, plain_dicts
 from rowtide_connectors.files.survey import Survey, take_survey
 from rowtide_connectors.files.typed_rows import avro_columns, parquet_columns, read_avro, read_parquet
+from rowtide_connectors.files.xml_outline import Outline, take_outline
+from rowtide_connectors.files.xml_rows import read_xml
+from rowtide_schemas.datatypes import Kind
 from rowtide_schemas.schema import Column, RecordSchema
 
 
 class InputFile:
     """A `RowSource` over one file, which stays open until `close`. The path `-` is standard input.
 
-    An open, seekable file stands for the body of a request. `on_progress` is told how many of the file's
-    `size` bytes the current pass has consumed.
+    An open, seekable file is called `name`. `on_progress` is told how many of the file's `size` bytes the
+    current pass has consumed.
     """
 
     def __init__(
@@ -33,11 +38,12 @@ class InputFile:
         path: str | IO[bytes],
         options: FileOptions | None = None,
         on_progress: Callable[[int], None] | None = None,
+        name: str = "body",
     ) -> None:
         self._options = options or FileOptions()
         self._on_progress = on_progress
         self.surveyed: Survey | None = None
-        self._content = Content(path)
+        self._content = Content(path, name)
         self.name = self._content.name
         self.size = self._content.size
         try:
@@ -55,11 +61,14 @@ class InputFile:
     def close(self) -> None:
         self._content.close()
 
+    def has_changed(self) -> bool:
+        return self._content.has_changed()
+
     def input_batches(self, schema: RecordSchema) -> Iterator[InputBatch]:
         """Yield every row, with its values in the plain form that this schema's types take."""
         headings: list[str] = []
         is_empty = True
-        for batch in self._with_progress(self.batches()):
+        for batch in self._with_progress(self._shaped_for(schema)):
             if isinstance(batch.rows, pa.RecordBatch):
                 headings = batch.rows.schema.names
             if batch.numbers or batch.unreadable:
@@ -68,7 +77,13 @@ class InputFile:
         if is_empty:
             require_columns(self.name, self.declared_columns() or headings, schema)
 
-    def plain(self, batch: InputBatch, schema: RecordSchema) -> InputBatch:
+    def batches_for(self, columns: Columns, where: Predicate) -> Iterator[InputBatch]:
+        """Like `input_batches`, but other columns may be left out, and so may rows that are not wanted."""
+        is_parquet = self.format == "parquet"
+        batches = read_parquet(self._content, columns, where) if is_parquet else self._shaped_for(columns)
+        return (self.plain(batch, columns) for batch in batches)
+
+    def plain(self, batch: InputBatch, schema: Columns) -> InputBatch:
         with self.locating_ambiguity():
             if isinstance(batch.rows, pa.RecordBatch):
                 return replace(batch, rows=plain_columns(batch.rows, schema, self.conventions))
@@ -109,7 +124,22 @@ class InputFile:
                 return read_json(self._content, self._options)
             case "jsonl":
                 return read_json_lines(self._content, self._options)
+            case "xml":
+                return read_xml(self._content, self._options, self._outline, lambda _: False)
         return read_csv(self._content, self._options, usual_separator="\t" if self.format == "tsv" else ",")
+
+    @cached_property
+    def _outline(self) -> Outline | None:
+        return take_outline(self._content, self._options)
+
+    def _shaped_for(self, columns: Columns) -> Iterator[InputBatch]:
+        """XML cannot say that an element which comes once is a list of one."""
+
+        def is_list(name: str) -> bool:
+            return (column := columns.find(name)) is not None and column.field.type.kind is Kind.LIST
+
+        is_xml = self.format == "xml"
+        return read_xml(self._content, self._options, self._outline, is_list) if is_xml else self.batches()
 
     def _with_progress(self, batches: Iterator[InputBatch]) -> Iterator[InputBatch]:
         consumed = 0

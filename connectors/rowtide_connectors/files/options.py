@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rowtide.errors import InputError
 
 _CHOICES = {
-    "format": ("csv", "tsv", "json", "jsonl", "parquet", "avro"),
+    "format": ("csv", "tsv", "json", "jsonl", "xml", "parquet", "avro"),
     "date_order": ("dmy", "mdy"),
     "decimal": ("point", "comma"),
 }
@@ -22,6 +22,8 @@ class FileOptions:
     encoding: str | None = None
     date_order: str | None = None
     decimal: str | None = None
+    element: str | None = None
+    """The XML element that is a row, after any of its parents, as in `patients/patient`."""
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
@@ -33,7 +35,7 @@ class FileOptions:
             raise InputError(
                 f"--delimiter cannot be {self.delimiter!r}. Use one ASCII character such as ';', or 'tab'."
             )
-        if self.encoding and not _is_character_set(self.encoding):
+        if self.encoding and not is_character_set(self.encoding):
             raise InputError(
                 f"--encoding cannot be {self.encoding!r}. Use a name such as utf-8, cp1252 or utf-16."
             )
@@ -52,7 +54,7 @@ def can_separate(character: str) -> bool:
     )
 
 
-def _is_character_set(encoding: str) -> bool:
+def is_character_set(encoding: str) -> bool:
     """Python also has codecs for escapes, which can give text that is not Unicode or take quadratic time."""
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)

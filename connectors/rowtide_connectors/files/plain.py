@@ -5,7 +5,7 @@ A value that cannot be read stays as it is, to be refused with its row.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +17,7 @@ from rowtide_connectors.files.dates import ISO_DATE, ISO_TIMESTAMP
 from rowtide_connectors.files.json_rows import to_json
 from rowtide_connectors.files.numbers import POINT_OR_THOUSANDS
 from rowtide_schemas.datatypes import NUMERIC, Kind
-from rowtide_schemas.schema import RecordSchema
+from rowtide_schemas.schema import Column
 
 _TEXTUAL = frozenset({Kind.TEXT, Kind.ENUM, Kind.BLOB})
 _ALREADY_PLAIN = {
@@ -32,8 +32,14 @@ _FEW_TEXTS = 16
 _ZERO_FRACTION = re.compile(r"\.0+\Z")
 
 
+class Columns(Protocol):
+    """Those of a table, or only those that a query wants."""
+
+    def find(self, name: str) -> Column | None: ...
+
+
 def plain_columns(
-    rows: pa.RecordBatch, schema: RecordSchema, conventions: Callable[[str], Conventions]
+    rows: pa.RecordBatch, schema: Columns, conventions: Callable[[str], Conventions]
 ) -> pa.RecordBatch:
     for position, name in enumerate(rows.schema.names):
         column, cells = schema.find(name), rows.column(position)
@@ -48,7 +54,7 @@ def plain_columns(
 
 def plain_dicts(
     rows: Sequence[Mapping[str, Any]],
-    schema: RecordSchema,
+    schema: Columns,
     conventions: Callable[[str], Conventions],
     *,
     from_json: bool,

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rowtide.errors import InputError
 from rowtide.inputs import InputBatch
-from rowtide_connectors.files.arrays import is_text, values_by_key
+from rowtide_connectors.files.arrays import holds_only_text, is_text, values_by_key
 from rowtide_connectors.files.numbers import Clue
 from rowtide_connectors.files.profile import MOMENTS, NUMBERS, Profile
 from rowtide_schemas.names import MOST_COLUMNS
@@ -44,6 +44,8 @@ def take_survey(file_name: str, batches: Iterable[InputBatch]) -> Survey:
             for name, cells in zip(batch.rows.schema.names, batch.rows.columns, strict=True):
                 if is_text(cells):
                     survey.profile(name).add_cells(cells)
+                elif holds_only_text(cells.type):
+                    survey.profile(name).add_values(cells.to_pylist())
         else:
             for name, values in values_by_key(batch.rows).items():
                 survey.profile(name).add_values(values)

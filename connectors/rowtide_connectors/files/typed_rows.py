@@ -12,7 +12,10 @@ import pyarrow.parquet as pq
 
 from rowtide.errors import InputError, SchemaError
 from rowtide.inputs import InputBatch
+from rowtide.predicates import EVERYTHING, Predicate
 from rowtide_connectors.files.content import Content
+from rowtide_connectors.files.parquet_groups import groups_that_may_match
+from rowtide_connectors.files.plain import Columns
 from rowtide_schemas.names import DuplicateName, column_names
 from rowtide_schemas.schema import Column, RecordSchema
 
@@ -20,17 +23,21 @@ _BATCH_BYTES = 2**21
 _MOST_ROWS = 2**14
 
 
-def read_parquet(content: Content) -> Iterator[InputBatch]:
+def read_parquet(
+    content: Content, wanted: Columns | None = None, where: Predicate = EVERYTHING
+) -> Iterator[InputBatch]:
+    """Only the `wanted` columns, if they are given, and only the groups that may have rows of `where`."""
     with _open_parquet(content) as file:
         declared = _without_row_numbers(file.schema_arrow).names
-        names = _names(content, declared)
-        first = 1
-        for index in range(file.num_row_groups):
+        names = dict(zip(declared, _names(content, declared), strict=True))
+        columns = {own: column for own, name in names.items() if wanted and (column := wanted.find(name))}
+        read = list(columns if wanted else names)
+        for index, first in groups_that_may_match(file, columns, where):
             group = file.metadata.row_group(index)
             size = min(_MOST_ROWS, 1 + _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
-            for rows in file.iter_batches(size, row_groups=[index], use_threads=False):
+            for rows in file.iter_batches(size, [index], read if wanted else None, use_threads=False):
                 yield InputBatch(
-                    rows.select(declared).rename_columns(names),
+                    rows.select(read).rename_columns([names[own] for own in read]),
                     range(first, first + len(rows)),
                     f"{content.name} row",
                 )

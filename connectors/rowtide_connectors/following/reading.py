@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from rowtide.errors import InputError
 from rowtide.inputs import InputBatch
 from rowtide_connectors.files import FileOptions, InputFile
 from rowtide_connectors.following.bookmarks import Bookmark
@@ -47,6 +48,9 @@ def from_the_start(file: Opened, format_: str, options: FileOptions, *, is_finis
 
 def whole_batches(tail: Tail, whole: InputFile) -> Iterator[InputBatch]:
     """None is given unless all can be read."""
+    if whole.format == "xml":
+        # Its rows are numbered by their lines, which they may share.
+        raise InputError(f"{whole.name} is XML, which cannot be followed. Publish it instead.")
     whole.survey()
     for batch in whole.batches():
         taken = tail.bookmark.taken

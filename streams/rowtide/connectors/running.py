@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar, cast
@@ -34,7 +35,7 @@ class Running(Generic[P]):
     def call(self, method: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         """Calls run in order. Their errors are Rowtide's, and hold no secret."""
         future = Future[T]()
-        self._calls.put((future, partial(method, *arguments)))
+        self._calls.put((future, partial(copy_context().run, method, *arguments)))
         return asyncio.wrap_future(future)
 
     async def close(self) -> None:

@@ -1,0 +1,68 @@
+"""The options of a foreign table over an HTTP service."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import httpx
+from pydantic import Field, field_validator, model_validator
+
+from rowtide.connectors import Secret, Url
+from rowtide_connectors.foreign.wanted import ReadingOptions
+
+
+class ServiceOptions(ReadingOptions, frozen=True):
+    url: Url
+    token: Secret | None = None
+    token_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]+$")
+    ca_file: Path | None = None
+    rows: str = ""
+    next: str | None = None
+    parameters: str = ""
+    limit_parameter: str | None = None
+
+    @property
+    def credentials(self) -> dict[str, str]:
+        if not self.token:
+            return {}
+        token = self.token.get_secret_value()
+        return {self.token_header: token} if self.token_header else {"Authorization": f"Bearer {token}"}
+
+    @property
+    def filters(self) -> dict[str, str]:
+        """The name of each query parameter, by its column's."""
+        pairs = (each.partition("=") for each in self.parameters.split(",") if each.strip())
+        return {column.strip(): parameter.strip() or column.strip() for column, _, parameter in pairs}
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: Url) -> Url:
+        with suppress(httpx.InvalidURL, ValueError):
+            if (parsed := httpx.URL(url.get_secret_value())).scheme in ("http", "https") and parsed.host:
+                return url
+        raise ValueError("write an http or https URL")
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: Secret) -> Secret:
+        if not re.fullmatch(r"[!-~]+( [!-~]+)*", token.get_secret_value()):
+            raise ValueError("it must hold one line of ASCII")
+        return token
+
+    @field_validator("rows", "next")
+    @classmethod
+    def _is_a_pointer(cls, pointer: str) -> str:
+        if pointer and not pointer.startswith("/"):
+            raise ValueError("write a JSON pointer, which has a / before each key, as in '/data/items'")
+        return pointer
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.token_header and not self.token:
+            raise ValueError("token_header names where the token goes, so give token = 'env:NAME' too")
+        sent = [*self.filters.values(), *filter(None, [self.limit_parameter])]
+        own = httpx.URL(self.url.get_secret_value()).params
+        if len(set(sent)) < len(sent) or any(name in own for name in self.filters.values()):
+            raise ValueError("name each query parameter once, in url or in parameters")
+        return self
