@@ -52,6 +52,7 @@ class Host:
         await self.survey.close()
         await self.subscriptions.close()
         await self.queries.close()
+        await self.freshness.close()
         await self.mediator.close()
         await self.pool.close()
         await self.committer.close()

@@ -34,3 +34,9 @@ async def db(log_url, monkeypatch):
     monkeypatch.setattr("rowtide.views.freshness.WAIT_SECONDS", 60)
     async with rowtide.aio.connect(log_url) as connection:
         yield connection
+
+
+@pytest.fixture(autouse=True)
+def tables_answer_for_themselves(monkeypatch):
+    """A view is held against its SELECT run once, which the mediator would answer from that very view."""
+    monkeypatch.setattr("rowtide.mediation.views.equivalent_of", lambda *_: None)

@@ -23,15 +23,19 @@ def explanation(inquiry: Inquiry, catalog: Catalog) -> Result:
             "chosen": each.chosen,
         }
         for route in inquiry.routes
-        for each in (_foreign(route.supply) if route.supply else _logged(route, catalog))
+        for each in (_foreign(route.supply) if route.supply else _logged(route, inquiry, catalog))
     ]
     texts = dict.fromkeys(("table", "reads", "how", "producer", "kind"), "string")
     return Result.of_rows(rows, **texts, chosen="bool")
 
 
-def _logged(route: Route, catalog: Catalog) -> Iterator[Decision]:
+def _logged(route: Route, inquiry: Inquiry, catalog: Catalog) -> Iterator[Decision]:
     scan, name, kind = route.scan, route.scan.table.name.table, route.scan.table.kind
-    if route.archive and route.need:
+    granted = inquiry.access.holds
+    if view := inquiry.whole_view or route.copy:
+        how = "has the whole answer" if inquiry.whole else "has the rows and columns that the query uses"
+        yield Decision(str(view.name) if granted("SELECT", view) else "a view", "view", True, how)
+    elif route.archive and route.need:
         read = ", ".join(route.need.columns) or "no column"
         how = f"scan of the archive {route.archive.name} ({read}), then of the log"
         yield Decision(route.archive.name, "archive", True, how)
@@ -39,6 +43,9 @@ def _logged(route: Route, catalog: Catalog) -> Iterator[Decision]:
         yield Decision(name, kind, True, f"{'lookup by key in' if scan.keys else 'scan of'} the local store")
     else:
         yield Decision(name, kind, True, "scan of the log")
+    for other, reason in route.passed_over:
+        if inquiry.access.may("SELECT", other):
+            yield Decision(str(other.name), "view", False, reason)
     archives = archives_of(catalog, scan)
     chosen = archives.index(route.archive) if route.archive in archives else len(archives)
     for each in archives[:chosen]:

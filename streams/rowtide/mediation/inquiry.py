@@ -1,20 +1,24 @@
 """One query's way to its rows: who answers for each of its tables, and what its caller must be told."""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from rowtide.access.access import Access
 from rowtide.archives.needs import archives_of, usable_archives
 from rowtide.arrays import keep
+from rowtide.catalog import Table
 from rowtide.catalog.archives import Archive
 from rowtide.errors import LimitExceeded, MissingSource, QueryError
+from rowtide.mediation.equivalence import Equivalent
 from rowtide.mediation.mediator import Mediator
+from rowtide.mediation.offers import Unsuitable
 from rowtide.mediation.suppliers import BadRow
 from rowtide.mediation.supply import Supply
+from rowtide.mediation.views import Standing, ViewCopies, is_plain
 from rowtide.spool import Spool
+from rowtide.sql.dialect import Statement
 from rowtide.sql.needs import Need, need_of
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Plan, Scan
@@ -24,7 +28,7 @@ from rowtide.tolerance import Tolerance, shown_seconds
 _MOST_NAMED = 10
 
 
-@dataclass
+@dataclass(eq=False)
 class Route:
     """With no choice to make, it has only its scan."""
 
@@ -34,6 +38,26 @@ class Route:
     supply: Supply | None = None
     rows: Spool | None = None
     """A foreign table's, as the caller may see them."""
+    standing: Standing | None = None
+    """A view that has the rows which the query needs of an ordinary table."""
+    passed_over: list[tuple[Table, str]] = field(default_factory=list)
+    """The other views that might have, and why not."""
+
+    @property
+    def copy(self) -> Table | None:
+        return self.standing.equivalent.view if self.standing else None
+
+    def shown(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A copy's or a producer's rows as the caller may see them, in `schema`. This blocks."""
+        if sight := self.scan.sight:
+            # Judging rows needs a column to count them by, even if it uses none.
+            first = sight.table.definition.schema.arrow.field(0)
+            if first.name not in batch.schema.names:
+                batch = batch.append_column(first, pa.nulls(len(batch), first.type))
+            batch = keep(*sight.apply(batch))
+        unused = pa.nulls(len(batch))
+        columns = [unused if each.type == unused.type else batch[each.name] for each in self.schema]
+        return pa.record_batch(columns, schema=self.schema)
 
     @property
     def schema(self) -> pa.Schema:
@@ -53,6 +77,8 @@ class Inquiry:
         self.access = access
         self.tolerance = tolerance
         self.routes = [Route(scan) for scan in plan.scans]
+        self.whole: tuple[Standing, Plan] | None = None
+        """A view that has the whole answer, and how to read it."""
         self._mediator = mediator
         self._engine = mediator.engine
         self._bindings = bindings
@@ -60,6 +86,42 @@ class Inquiry:
     @property
     def supplies(self) -> list[Supply]:
         return [route.supply for route in self.routes if route.supply]
+
+    @property
+    def whole_view(self) -> Table | None:
+        return self.whole[0].equivalent.view if self.whole else None
+
+    @property
+    def standings(self) -> list[Standing]:
+        return [self.whole[0]] if self.whole else [route.standing for route in self.routes if route.standing]
+
+    async def choose_views(self, views: ViewCopies, query: Statement, database: str | None) -> None:
+        """`database` is that of the query's bare names, unless they mean other than they do in a view."""
+        routes = [route for route in self.routes if is_plain([route.scan]) and not route.archive]
+        is_open = routes == self.routes and not any(route.scan.sight for route in routes)
+        for route in routes:
+            for each in await views.of(route.scan.table):
+                try:
+                    if each.part and (route.scan.reads_store or not route.scan.table.definition.key):
+                        await self._offer_part(views, each, route)
+                    elif is_open and database == each.generation.recipe.database and each.may_begin(query):
+                        await self._offer_whole(views, each, query)
+                except Unsuitable as reason:
+                    route.passed_over.append((each.view, str(reason)))
+                if self.whole:
+                    return
+
+    async def _offer_part(self, views: ViewCopies, equivalent: Equivalent, route: Route) -> None:
+        if route.copy:
+            raise Unsuitable("is not needed, since another view answers")
+        route.need = route.need or await asyncio.to_thread(self._need, route.scan, None)
+        need = _with_grants(route.need, route.scan)
+        route.standing = await views.for_part(equivalent, route.scan, need, self.tolerance.max_staleness)
+
+    async def _offer_whole(self, views: ViewCopies, equivalent: Equivalent, query: Statement) -> None:
+        if sql := await asyncio.to_thread(views.reading_whole, equivalent, query, self.plan, self._bindings):
+            standing = await views.standing(equivalent, self.tolerance.max_staleness)
+            self.whole = standing, Plan(sql, [standing.scan], None, ())
 
     async def choose(self, limit: int | None) -> None:
         """Asks no source yet. `limit` is how many rows of the answer are wanted."""
@@ -110,6 +172,11 @@ class Inquiry:
 
     def warnings(self) -> list[str]:
         warnings = [f"The answer is partial. {each}" for each in self._missing()]
+        warnings += [
+            f"The answer is from a view that may be {shown_seconds(each.staleness)} behind."
+            for each in self.standings
+            if each.staleness
+        ]
         for supply in self.supplies:
             stale: dict[str, float] = {}
             for each in (each for each in supply.decisions if each.chosen and each.staleness):
@@ -147,23 +214,7 @@ def _with_grants(need: Need, scan: Scan) -> Need:
 
 
 def _shown(route: Route, supply: Supply) -> Spool:
-    shown, schema = Spool(), route.schema
-    for batch in _visible(route.scan, supply.batches()):
-        unused = pa.nulls(len(batch))
-        columns = [unused if field.type == unused.type else batch[field.name] for field in schema]
-        shown.append(pa.record_batch(columns, schema=schema))
+    shown = Spool()
+    for batch in supply.batches():
+        shown.append(route.shown(batch))
     return shown
-
-
-def _visible(scan: Scan, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    if not (sight := scan.sight):
-        return batches
-    # Judging rows needs a column to count them by, even if it uses none.
-    first = scan.table.definition.schema.arrow.field(0)
-    padded = (
-        each
-        if first.name in each.schema.names
-        else each.append_column(first, pa.nulls(len(each), first.type))
-        for each in batches
-    )
-    return (keep(*sight.apply(each)) for each in padded)

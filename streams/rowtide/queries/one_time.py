@@ -7,13 +7,16 @@ from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, TypeVar
 
 from rowtide.access.access import Access
+from rowtide.backend import Options
 from rowtide.errors import Error, NotFound, QueryError, TopicGone
 from rowtide.mediation.explaining import explanation
-from rowtide.mediation.inquiry import Inquiry
+from rowtide.mediation.inquiry import Inquiry, Route
 from rowtide.mediation.mediator import Mediator
+from rowtide.mediation.views import ViewCopies
 from rowtide.queries.adopted import adoption_warnings
 from rowtide.queries.archived import archive_warnings
 from rowtide.queries.evaluation import Evaluator
+from rowtide.queries.feeds import Feed
 from rowtide.queries.lookup import LookupResult
 from rowtide.queries.sources import Sources
 from rowtide.queries.visibility import Horizon, expiry_warnings
@@ -48,6 +51,7 @@ class OneTimeQueries:
         self._mediator = mediator
         self._engine = mediator.engine
         self._freshness = freshness
+        self._views = ViewCopies(mediator.engine, freshness)
         self._plans: dict[tuple[object, ...], Plan] = {}
         self._running: set[asyncio.Task[Any]] = set()
         self._evaluator = Evaluator(mediator.engine)
@@ -80,16 +84,21 @@ class OneTimeQueries:
     ) -> Result:
         """With `deleting`, the outermost table has the rows that may be deleted, expired ones included."""
         catalog, began = self._engine.catalog, time.monotonic()
+        may_use_views = since is None and not deleting
         await catalog.refresh()
         while True:
             plan = self.plan(statement, kind, access, database, deleting=deleting)
             inquiry = Inquiry(self._mediator, plan, bindings, access, tolerance)
             try:
+                await inquiry.choose(limit)
+                if may_use_views:
+                    await inquiry.choose_views(self._views, statement, database if kind == "latest" else None)
+                    may_use_views = not inquiry.standings
                 result = await self._answer(inquiry, bindings, since, limit)
             except Error as error:
                 if isinstance(error, TopicGone):
                     await catalog.refresh()
-                    if not plan.is_current(access):
+                    if inquiry.standings or not plan.is_current(access):
                         continue
                 if isinstance(error, NotFound | QueryError):
                     note_coming_columns(error, catalog, plan.scans)
@@ -100,10 +109,19 @@ class OneTimeQueries:
                 return result
 
     async def explain(
-        self, plan: Plan, bindings: Bindings, access: Access, tolerance: Tolerance, limit: int | None
+        self,
+        statement: Statement,
+        bindings: Bindings,
+        kind: Kind,
+        access: Access,
+        database: str,
+        options: Options,
     ) -> Result:
-        inquiry = Inquiry(self._mediator, plan, bindings, access, tolerance)
-        await inquiry.choose(limit)
+        plan = self.plan(statement, kind, access, database)
+        inquiry = Inquiry(self._mediator, plan, bindings, access, options.tolerance)
+        await inquiry.choose(options.limit)
+        if options.since is None:
+            await inquiry.choose_views(self._views, statement, database if kind == "latest" else None)
         await inquiry.ask(only_explaining=True)
         return explanation(inquiry, self._engine.catalog)
 
@@ -118,7 +136,6 @@ class OneTimeQueries:
         scans = [route.scan for route in logged]
         staleness = await self._freshness.wait((scan.table for scan in scans), inquiry.access)
         horizons = {scan.view: Horizon() if scan.deleting else Horizon.of(scan, since) for scan in scans}
-        await inquiry.choose(limit)
         if inquiry.supplies:
             await self._until_closed(inquiry.gather())
         if (result := await self._attempt(inquiry, bindings, horizons, limit)) is not None:
@@ -142,24 +159,33 @@ class OneTimeQueries:
                 found = (await sources.store(scan.table)).lookup(exact[0])
                 result = LookupResult(self._engine.tuples, scan, plan.picks, found, horizons[scan.view])
                 return result if await self._still_current(plan, access) else None
-            feeds = {}
-            for route, keys in zip(inquiry.routes, exact, strict=True):
-                scan = route.scan
-                if route.rows is not None:
-                    feeds[scan.view] = sources.open_gathered(route.schema, route.rows)
-                elif route.archive and route.need:
-                    feeds[scan.view] = await sources.open_archived(
-                        scan, route.need, route.archive, horizons[scan.view]
-                    )
-                else:
-                    if scan.keys and keys is None:
-                        keys = await asyncio.to_thread(
-                            scan.keys.candidate_keys, bindings, self._engine.batch_duck
-                        )
-                    feeds[scan.view] = await sources.open(scan, keys, horizons[scan.view])
+            if inquiry.whole:
+                standing, reading = inquiry.whole
+                feeds = {standing.scan.view: await sources.open(standing.scan, None, Horizon())}
+            else:
+                reading, feeds = plan, {}
+                for route, keys in zip(inquiry.routes, exact, strict=True):
+                    horizon = horizons.get(route.scan.view, Horizon())
+                    feeds[route.scan.view] = await self._feed(sources, route, keys, bindings, horizon)
             if not await self._still_current(plan, access):
                 return None
-            return await self._until_closed(self._evaluator.evaluate(plan, bindings, feeds, limit))
+            if not all([await self._views.holds(each) for each in inquiry.standings]):
+                return None
+            return await self._until_closed(self._evaluator.evaluate(reading, bindings, feeds, limit))
+
+    async def _feed(
+        self, sources: Sources, route: Route, keys: list[bytes] | None, bindings: Bindings, horizon: Horizon
+    ) -> Feed:
+        scan = route.scan
+        if route.rows is not None:
+            return sources.open_gathered(route.schema, route.rows)
+        if route.standing:
+            return await sources.open_copy(route, route.standing)
+        if route.archive and route.need:
+            return await sources.open_archived(scan, route.need, route.archive, horizon)
+        if scan.keys and keys is None:
+            keys = await asyncio.to_thread(scan.keys.candidate_keys, bindings, self._engine.batch_duck)
+        return await sources.open(scan, keys, horizon)
 
     async def _until_closed(self, work: Coroutine[None, None, T]) -> T:
         self._running.add(task := asyncio.create_task(work))

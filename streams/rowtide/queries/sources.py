@@ -16,6 +16,8 @@ from rowtide.errors import PositionLost
 from rowtide.latest.store import LatestStore
 from rowtide.latest.winners import Winners
 from rowtide.log import Batch, Positions, read_span
+from rowtide.mediation.inquiry import Route
+from rowtide.mediation.views import Standing
 from rowtide.queries.archived import ArchivedHistory
 from rowtide.queries.feeds import Feed, Source
 from rowtide.queries.visibility import Horizon, latest_rows, scan_schema, visible_rows
@@ -41,6 +43,21 @@ class Sources:
         ends = await self._ends_of(scan.table)
         history = await ArchivedHistory.open(self._engine, scan, need, archive, horizon, ends)
         return Feed(history.schema, history.batches)
+
+    async def open_copy(self, route: Route, standing: Standing) -> Feed:
+        """A view's rows, in the terms of the table that it filters."""
+
+        def as_the_table(rows: pa.RecordBatch) -> pa.RecordBatch:
+            return route.shown(pa.record_batch({name: rows[own] for name, own in columns.items()}))
+
+        async def batches() -> AsyncGenerator[pa.RecordBatch]:
+            async with aclosing(self._latest(standing.scan, store, None, Horizon())) as found:
+                async for rows in found:
+                    yield await asyncio.to_thread(as_the_table, rows)
+
+        assert standing.equivalent.part
+        columns, store = standing.equivalent.part.columns, await self.store(standing.equivalent.view)
+        return Feed(route.schema, batches)
 
     def open_gathered(self, schema: pa.Schema, rows: Spool) -> Feed:
         async def batches() -> AsyncGenerator[pa.RecordBatch]:

@@ -125,9 +125,8 @@ class Executor:
                 return showing.columns(self._access.definition(self._table(table)))
             case Explain() if is_query(tree.this):
                 query = with_user(parse_one(source(tree.this)), session.user)
-                plan = self._queries.plan(query, self._kind, self._access, session.database)
                 return await self._queries.explain(
-                    plan, self._bindings, self._access, self._options.tolerance, self._options.limit
+                    query, self._bindings, self._kind, self._access, session.database, self._options
                 )
             case ExplainView() | Explain(this=CreateView()):
                 return await self._views().explain(tree if isinstance(tree, ExplainView) else tree.this)

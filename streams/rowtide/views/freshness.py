@@ -9,6 +9,7 @@ from rowtide.catalog import Table
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
 from rowtide.log import Positions
+from rowtide.tasks import cancel_all
 from rowtide.views.health import Trouble, is_running, trouble_with
 from rowtide.views.progress import Stage, looks, sources_of, stages
 
@@ -26,6 +27,9 @@ class Freshness:
         self._engine = engine
         self._reached: dict[tuple[str, ...], Positions] = {}
         """By the agents of a view's stages, the ends of its tables that it was last seen to have passed."""
+        self._current_at: dict[tuple[str, ...], float] = {}
+        """By the same, a time by which it is known to have had all that was acknowledged."""
+        self._looking: dict[tuple[str, ...], asyncio.Task[object]] = {}
 
     async def wait(self, tables: Iterable[Table], access: Access, *, following: bool = False) -> list[str]:
         """Until the views among these have taken in what is acknowledged now. Returns any warnings.
@@ -36,6 +40,29 @@ class Freshness:
             return []
         deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
         return list(filter(None, [await self._wait_for(each, access, deadline, following) for each in views]))
+
+    async def look(self, view: Table, *, keeps_looking: bool) -> tuple[float | None, Positions]:
+        """At most how many seconds behind it is, if that is known, and the ends that it has passed.
+
+        A busy view is never quite caught up, and `keeps_looking` lets the next caller know how near it is.
+        """
+        loop = asyncio.get_running_loop()
+        try:
+            path = await self._path(view)
+            if not await self._pass(view, path, loop.time()):
+                return 0, self._reached.get(_agents(path), {})
+        except (_Replaced, TopicGone, NotFound):
+            return None, {}
+        if keeps_looking and (agents := _agents(path)) not in self._looking:
+            task = self._looking[agents] = asyncio.create_task(
+                self._pass(view, path, loop.time() + WAIT_SECONDS)
+            )
+            task.add_done_callback(lambda done: self._looking.pop(agents).cancelled() or done.exception())
+        seen = self._current_at.get(_agents(path))
+        return None if seen is None else loop.time() - seen, {}
+
+    async def close(self) -> None:
+        await cancel_all(self._looking.values())
 
     async def _wait_for(self, table: Table, access: Access, deadline: float, following: bool) -> str | None:
         path = await self._path(table)
@@ -66,11 +93,12 @@ class Freshness:
     async def _pass(self, table: Table, path: Sequence[Stage], deadline: float) -> str | None:
         log, loop = self._engine.log, asyncio.get_running_loop()
         partitions = [each for source in self._published_to(path) for each in source.tuples.partitions]
-        stage, behind = path[-1], 0
+        stage, behind, began = path[-1], 0, loop.time()
         try:
             async with asyncio.timeout_at(max(deadline, loop.time()) + _LAST_LOOK_SECONDS):
                 ends = await log.ends(partitions) if partitions else {}
                 if self._reached.get(_agents(path)) == ends and not any(map(self._is_cutting_over, path)):
+                    self._current_at[_agents(path)] = began
                     return None
                 for stage in path:
                     goal, has_closed = await stage.goal(log), await self._closing(stage)
@@ -86,9 +114,10 @@ class Freshness:
             lag = f"{behind:,} offsets " if behind else ""
             return f"{table.name} may be out of date: {_who(table, stage)} is still {lag}behind."
         if not any(stage.goes_by_time for stage in path):
-            self._reached[_agents(path)] = ends
+            self._reached[_agents(path)], self._current_at[_agents(path)] = ends, began
         if len(self._reached) > _REMEMBERED_VIEWS:
-            del self._reached[next(iter(self._reached))]
+            oldest = next(iter(self._reached))
+            del self._reached[oldest], self._current_at[oldest]
         return None
 
     async def _closing(self, stage: Stage) -> Callable[[], Awaitable[bool]]:
