@@ -98,7 +98,7 @@ class ViewCopies:
     def reading_whole(
         self, equivalent: Equivalent, query: Statement, plan: Plan, bindings: Bindings
     ) -> str | None:
-        """SQL that gives the query's answer from the view, in the query's own names and types. This blocks."""
+        """SQL that gives the query's answer from the view, in its own names and types. This blocks."""
         empty = {
             scan.view: Input(scan.definition.schema.arrow.empty_table(), scan.definition.schema.columns)
             for scan in plan.scans
