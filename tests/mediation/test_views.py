@@ -18,10 +18,10 @@ from tests.mediation.sources import chosen, tuples
 JOBS = """
 CREATE TABLE jobs (id INT PRIMARY KEY, site TEXT, cpus INT) WITH (partitions = 1);
 CREATE MATERIALIZED VIEW big AS SELECT id, cpus AS cores FROM jobs WHERE cpus >= 8;
-CREATE MATERIALIZED VIEW totals AS SELECT site, sum(cpus), count(*) AS n FROM jobs GROUP BY site;
+CREATE MATERIALIZED VIEW totals AS SELECT site, sum(cpus) AS cpus, count(*) AS n FROM jobs GROUP BY site;
 INSERT INTO jobs VALUES (1, 'RAL', 4), (2, 'RAL', 8), (3, 'CERN', 16)
 """
-TOTALS = "select SITE, sum(cpus),  count(*) as n from jobs group by site"
+TOTALS = "select SITE, sum(cpus) AS cpus,  count(*) as n from jobs group by site"
 
 
 async def answered_by(db, sql, parameters=None, **options):
@@ -79,7 +79,7 @@ async def test_a_publish_that_comes_while_a_view_is_chosen_sends_the_query_to_th
     [
         ("ALTER TABLE t ADD x INT", "SELECT * FROM t WHERE n > 0"),
         ("ALTER TABLE t SET (history_retention = '1 day')", "SELECT * FROM t WHERE n > 0"),
-        ("INSERT INTO t VALUES (1, 'x')", "SELECT sum(s::INT) FROM t"),
+        ("INSERT INTO t VALUES (1, 'x')", "SELECT sum(s::INT) AS total FROM t"),
     ],
 )
 async def test_a_view_that_could_differ_from_its_select_is_not_used(tmp_path, change, query):

@@ -10,7 +10,7 @@ from rowtide.archives.needs import archives_of, usable_archives
 from rowtide.arrays import keep
 from rowtide.catalog import Table
 from rowtide.catalog.archives import Archive
-from rowtide.errors import LimitExceeded, MissingSource, QueryError
+from rowtide.errors import LimitExceeded, LogError, MissingSource, QueryError
 from rowtide.mediation.equivalence import Equivalent
 from rowtide.mediation.mediator import Mediator
 from rowtide.mediation.offers import Unsuitable
@@ -26,6 +26,8 @@ from rowtide.tasks import all_of
 from rowtide.tolerance import Tolerance, shown_seconds
 
 _MOST_NAMED = 10
+_LOOK_SECONDS = 2
+"""A view whose worker died in a transaction must not hold up a query of its tables."""
 
 
 @dataclass(eq=False)
@@ -102,12 +104,17 @@ class Inquiry:
         for route in routes:
             for each in await views.of(route.scan.table):
                 try:
-                    if each.part and (route.scan.reads_store or not route.scan.table.definition.key):
-                        await self._offer_part(views, each, route)
-                    elif is_open and database == each.generation.recipe.database and each.may_begin(query):
-                        await self._offer_whole(views, each, query)
+                    async with asyncio.timeout(_LOOK_SECONDS):
+                        if each.part and (route.scan.reads_store or not route.scan.table.definition.key):
+                            await self._offer_part(views, each, route)
+                        elif (
+                            is_open and database == each.generation.recipe.database and each.may_begin(query)
+                        ):
+                            await self._offer_whole(views, each, query)
                 except Unsuitable as reason:
                     route.passed_over.append((each.view, str(reason)))
+                except (LogError, TimeoutError):
+                    route.passed_over.append((each.view, "cannot be read just now"))
                 if self.whole:
                     return
 

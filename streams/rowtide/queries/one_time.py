@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rowtide.access.access import Access
 from rowtide.backend import Options
-from rowtide.errors import Error, NotFound, QueryError, TopicGone
+from rowtide.errors import Error, LogError, NotFound, QueryError, TopicGone
 from rowtide.mediation.explaining import explanation
 from rowtide.mediation.inquiry import Inquiry, Route
 from rowtide.mediation.mediator import Mediator
@@ -96,9 +96,11 @@ class OneTimeQueries:
                     may_use_views = not inquiry.standings
                 result = await self._answer(inquiry, bindings, since, limit)
             except Error as error:
+                if inquiry.standings and isinstance(error, LogError):
+                    continue
                 if isinstance(error, TopicGone):
                     await catalog.refresh()
-                    if inquiry.standings or not plan.is_current(access):
+                    if not plan.is_current(access):
                         continue
                 if isinstance(error, NotFound | QueryError):
                     note_coming_columns(error, catalog, plan.scans)
