@@ -69,7 +69,9 @@ class SiteTable(Awaiting):
         answer = self._ask(self._select(request, bound), parameters, via)
         if answer.warnings:
             raise Outage(f"The other site's answer has a warning. {' '.join(answer.warnings)}")
-        yield from answer.batches()
+        for batch in answer.batches():
+            # The other site matches a name in any case, and answers with its own.
+            yield batch.rename_columns([column.name for column in request.columns])
 
     def explain(self, request: Request) -> str:
         return self._select(request, spelt)
