@@ -21,6 +21,7 @@ from rowtide.errors import (
 )
 from rowtide.heartbeats import WORKERS, TaskName
 from rowtide.log import Membership, Partition, Topic
+from rowtide.mediation.on_demand.topics import clear_old
 from rowtide.suspense.entries import ENTRY
 from rowtide.tasks import cancel_all
 from rowtide_agents.connectors import ConnectorAgent
@@ -120,6 +121,7 @@ class Worker:
             with _looking_after(str(table.name)):
                 held.update(await trim_table(engine, table, agents))
         self.metrics.held = held
+        await clear_old(engine)
         await engine.log.tidy()
         living = {agent.id for agent in agents}
         gone = [

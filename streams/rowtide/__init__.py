@@ -45,7 +45,8 @@ from rowtide.errors import (
 
 if TYPE_CHECKING:
     from rowtide import aio
-    from rowtide.blocking import Connection, Producer, Subscription, connect
+    from rowtide.blocking import Connection, OnDemand, Producer, Subscription, connect
+    from rowtide.mediation.on_demand.request import Request
     from rowtide.publishing.publication import Published
     from rowtide.results import Result
     from rowtide.subscriptions.changes import Change
@@ -71,6 +72,7 @@ __all__ = [
     "LogUnavailable",
     "MissingSource",
     "NotFound",
+    "OnDemand",
     "OpenTransaction",
     "Outage",
     "PositionLost",
@@ -79,6 +81,7 @@ __all__ = [
     "PublishRefused",
     "Published",
     "QueryError",
+    "Request",
     "Result",
     "Retried",
     "RowsForbidden",
@@ -98,8 +101,10 @@ __all__ = [
 _LOADED_ON_USE = {
     "Change": "rowtide.subscriptions.changes",
     "Connection": "rowtide.blocking",
+    "OnDemand": "rowtide.blocking",
     "Producer": "rowtide.blocking",
     "Published": "rowtide.publishing.publication",
+    "Request": "rowtide.mediation.on_demand.request",
     "Result": "rowtide.results",
     "Retried": "rowtide.suspense.settling",
     "Subscription": "rowtide.blocking",

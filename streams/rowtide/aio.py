@@ -8,14 +8,19 @@ import asyncio
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Collection, Generator
 from contextlib import AsyncExitStack
+from datetime import timedelta
+from functools import update_wrapper
 from typing import Any, Generic, Self, TypeVar, Unpack, get_args
 
 import pyarrow as pa
 
+from rowtide.announcer import Announcer
 from rowtide.backend import Backend, OneTimeKind, Options
 from rowtide.clock import Since, since_micros
 from rowtide.errors import Error, QueryError, SettingsError
 from rowtide.inputs import RowSource
+from rowtide.mediation.on_demand.calling import Function
+from rowtide.mediation.on_demand.service import Service, registration_of
 from rowtide.publishing.digest import Digest
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.producer import BufferedProducer
@@ -33,9 +38,9 @@ from rowtide.subscriptions.inbox import Inbox
 from rowtide.suspense.settling import Retried
 from rowtide.tolerance import Tolerance, Tolerances
 
-__all__ = ["Connection", "Producer", "Subscription", "connect"]
+__all__ = ["Connection", "OnDemand", "Producer", "Subscription", "connect"]
 
-Inner = TypeVar("Inner", Backend, BufferedProducer, Inbox)
+Inner = TypeVar("Inner", Backend, BufferedProducer, Inbox, Service)
 
 
 class _Resource(Generic[Inner]):
@@ -90,6 +95,28 @@ class Producer(_Resource[BufferedProducer]):
     async def flush(self) -> None:
         """Return once every row sent so far is durable."""
         await self._inner.flush()
+
+
+class OnDemand(_Resource[Service]):
+    """A function that answers queries until it is closed. Awaiting it raises any mistake in registering."""
+
+    def __init__(self, function: Function, service: Service, siblings: set[_Resource[Any]]) -> None:
+        super().__init__(service.opened, siblings)
+        self._function = function
+        self._opened = self._service = service
+        siblings.add(self)
+        update_wrapper(self, function, updated=())
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._function(*arguments, **keywords)
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def wait(self) -> None:
+        """Return once it is closed. Raises if it has to stop, as when it is dropped or loses its grant."""
+        await self._service.ended()
 
 
 class Subscription(_Resource[Inbox]):
@@ -166,6 +193,8 @@ class Connection(_Resource[Backend]):
     def __init__(self, settings: Settings) -> None:
         super().__init__(lambda: _open_backend(settings))
         self._children: set[_Resource[Any]] = set()
+        self._announcer: Announcer | None = None
+        self._registering: set[asyncio.Task[None]] = set()
 
     @property
     def database(self) -> str:
@@ -191,6 +220,7 @@ class Connection(_Resource[Backend]):
             raise QueryError(f"limit must be a number of rows, not {limit!r}.")
         statements = [parse_one(sql)] if parameters else parse(sql)
         result, tolerance = Result.of_rows(), Tolerance.of(**tolerances)
+        await self._registered()
         for statement in statements:
             bindings = bind(parameters, statement.placeholders)
             result = await self._inner.execute(
@@ -236,7 +266,13 @@ class Connection(_Resource[Backend]):
         require_query(statement.tree, kind)
         bindings = bind(parameters, statement.placeholders)
         options = Options(kind, since_micros(since), tolerance=Tolerance.of(**tolerances))
+        await self._registered()
         return await backend.execute(statement, bindings, options)
+
+    async def _registered(self) -> None:
+        """A query must not miss a function that has just been decorated."""
+        if self._registering:
+            await asyncio.wait(self._registering)
 
     def continuous(
         self,
@@ -318,7 +354,38 @@ class Connection(_Resource[Backend]):
     def producer(self, table: str, *, where: str | None = None, on_error: OnError = "refuse") -> Producer:
         """A producer for rows that come one at a time. Any row that does not satisfy `where` is refused."""
         backend, name = self._inner, table_name(table, self.database)
-        return Producer(lambda: BufferedProducer.open(backend, name, where, on_error), self._children)
+        return Producer(
+            lambda: BufferedProducer.open(backend, self._announcing(), name, where, on_error), self._children
+        )
+
+    def on_demand(
+        self,
+        table: str,
+        *,
+        name: str | None = None,
+        where: str | None = None,
+        timeout: float | str | timedelta = 30,
+    ) -> Callable[[Function], OnDemand]:
+        """Decorate a function, which then answers queries of a foreign table.
+
+        It is given a `Request`, and returns or yields anything that `publish` takes. Its rows must satisfy
+        `where`. `name` is the function's own unless given, and `timeout` is how long it may be silent.
+        """
+        backend, of_table = self._inner, table_name(table, self.database)
+
+        def decorate(function: Function) -> OnDemand:
+            named = getattr(function, "__name__", "") if name is None else name
+            registration = registration_of(of_table, named, where, timeout)
+            service = Service(backend, self._announcing(), registration, function)
+            self._registering.add(service.opening)
+            service.opening.add_done_callback(self._registering.discard)
+            return OnDemand(function, service, self._children)
+
+        return decorate
+
+    def _announcing(self) -> Announcer:
+        self._announcer = self._announcer or Announcer(self._inner.registry)
+        return self._announcer
 
     async def retry_suspense(self, table: str, ids: Collection[str] | None = None) -> Retried:
         """Publish the entries of `suspense(table)`, or those with these ids, that pass now."""
@@ -332,6 +399,8 @@ class Connection(_Resource[Backend]):
         """Flush and close the producers and subscriptions that are still open, and then the connection."""
         async with AsyncExitStack() as stack:
             stack.push_async_callback(super().close)
+            if self._announcer:
+                stack.push_async_callback(self._announcer.close)
             for child in self._children:
                 stack.push_async_callback(child.close)
 

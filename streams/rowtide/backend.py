@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import Literal, NamedTuple, Protocol
 
+from rowtide.producer_registry import ProducerRegistry
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target
@@ -46,6 +47,9 @@ class Backend(Protocol):
     @property
     def duck(self) -> Duck:
         """For checking rows before they are sent."""
+
+    @property
+    def registry(self) -> ProducerRegistry: ...
 
     async def execute(self, statement: Statement, bindings: Bindings, options: Options) -> Result: ...
 

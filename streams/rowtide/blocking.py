@@ -4,7 +4,9 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from datetime import timedelta
+from functools import update_wrapper
 from typing import Any, Self, Unpack
 
 import pyarrow as pa
@@ -14,6 +16,7 @@ from rowtide.backend import OneTimeKind
 from rowtide.clock import Since
 from rowtide.errors import Error
 from rowtide.loop_thread import LoopThread
+from rowtide.mediation.on_demand.calling import Function
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.publication import OnError, Published
 from rowtide.publishing.rows import few_rows
@@ -28,7 +31,9 @@ _open_connections: set["Connection"] = set()
 
 
 class _Closing:
-    def __init__(self, loop: LoopThread, resource: aio.Connection | aio.Producer | aio.Subscription) -> None:
+    def __init__(
+        self, loop: LoopThread, resource: aio.Connection | aio.OnDemand | aio.Producer | aio.Subscription
+    ) -> None:
         self._loop = loop
         self._resource = resource
         loop.call(resource.__aenter__())
@@ -58,6 +63,24 @@ class Producer(_Closing):
     def flush(self) -> None:
         """Return once every row sent so far is durable."""
         self._loop.call(self._resource.flush())
+
+
+class OnDemand(_Closing):
+    """A function that answers queries until it is closed."""
+
+    _resource: aio.OnDemand
+
+    def __init__(self, loop: LoopThread, resource: aio.OnDemand) -> None:
+        super().__init__(loop, resource)
+        update_wrapper(self, resource, updated=())
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._resource(*arguments, **keywords)
+
+    def wait(self) -> None:
+        """Return once it is closed. Raises if it has to stop, as when it is dropped or loses its grant."""
+        if self._loop.usable:
+            self._loop.call(self._resource.wait())
 
 
 class Subscription(_Closing):
@@ -214,6 +237,22 @@ class Connection(_Closing):
     def producer(self, table: str, *, where: str | None = None, on_error: OnError = "refuse") -> Producer:
         """A producer for rows that come one at a time. Any row that does not satisfy `where` is refused."""
         return Producer(self._loop, self._resource.producer(table, where=where, on_error=on_error))
+
+    def on_demand(
+        self,
+        table: str,
+        *,
+        name: str | None = None,
+        where: str | None = None,
+        timeout: float | str | timedelta = 30,
+    ) -> Callable[[Function], OnDemand]:
+        """Decorate a function, which then answers queries of a foreign table."""
+        decorate = self._resource.on_demand(table, name=name, where=where, timeout=timeout)
+
+        async def start(function: Function) -> aio.OnDemand:
+            return await decorate(function)
+
+        return lambda function: OnDemand(self._loop, self._loop.call(start(function)))
 
     def retry_suspense(self, table: str, ids: Collection[str] | None = None) -> Retried:
         """Publish the entries of `suspense(table)`, or those with these ids, that pass now."""

@@ -64,6 +64,11 @@ class Presence(SoftState):
         instances = self._heard.get(producer_id)
         return bool(instances and _together(instances, await self.now()))
 
+    async def knows(self, instance: Instance) -> bool:
+        """Even if it has lapsed."""
+        await self._catch_up()
+        return instance.id in self._heard.get(instance.producer_id, ())
+
     async def publish(self, heartbeats: Mapping[Instance, Present | None]) -> None:
         """None says that it has left. Callers that wait together share one append."""
         self._unwritten |= heartbeats

@@ -12,6 +12,7 @@ from rowtide.access.audit import Event, Outcome
 from rowtide.backend import Options
 from rowtide.catalog import Table
 from rowtide.errors import InputError, QueryError
+from rowtide.log_registry import LogRegistry
 from rowtide.publishing.log_target import LogTarget, Sender
 from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target
@@ -58,6 +59,10 @@ class Session:
         self._sender = Sender(
             self.access, self.origin, None if login else random.SystemRandom().getrandbits(30)
         )
+
+    @property
+    def registry(self) -> LogRegistry:
+        return LogRegistry(self)
 
     async def execute(self, statement: Statement, bindings: Bindings, options: Options) -> Result:
         self.last_statement = statement

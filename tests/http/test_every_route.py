@@ -17,7 +17,8 @@ from tests.serving import Served
 
 SETUP = """
 CREATE TABLE payroll (id INT PRIMARY KEY, salary INT CHECK (salary > 0));
-INSERT INTO payroll VALUES (1, 987654)
+INSERT INTO payroll VALUES (1, 987654);
+CREATE FOREIGN TABLE offered (salary INT)
 """
 SCHEMA = {
     "schema": json.dumps({"type": "record", "name": "Bonus", "fields": [{"name": "salary", "type": "int"}]})
@@ -30,6 +31,7 @@ NEEDS_NO_GRANT = {
     "GET /v1/subscriptions",
     "POST /v1/mirror/forget",
     "POST /v1/mirror/offers",
+    "POST /v1/producers/heartbeats",
     "GET /registry/contexts",
     "GET /registry/mode",
     "GET /registry/mode/{subject}",
@@ -58,6 +60,8 @@ def call(server):
             token = subscription.token
         [offer] = admin.post("/v1/mirror/offers", json={}).json()["tables"]
         label = {"table": offer["table"] | {"id": "1" * 32}, "sender": {"id": "2" * 32, "name": "push"}}
+        registration = {"database": "main", "table": "offered", "name": "agency"}
+        badge = admin.post("/v1/producers/register", json=registration).json()["badge"]
         schema_id = admin.post("/registry/subjects/bonus/versions", json=SCHEMA).json()["id"]
         changed = {"schema": SCHEMA["schema"].replace('"int"', '"long"')}
         admin.post("/registry/subjects/bonus/versions", json=changed).raise_for_status()
@@ -75,6 +79,10 @@ def call(server):
         "read": {"table": "payroll"},
         "open": label,
         "forget": label["sender"],
+        "heartbeats": {"present": [badge]},
+        "register": registration,
+        "questions": {"badge": badge, "wait": 0},
+        "answers": {"badge": badge, "piece": {"question": "3" * 32, "number": 0, "last": True}},
     }
 
     def call(method, path, token):

@@ -11,18 +11,27 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 
+from rowtide import presence
 from rowtide.archives.folder import Folder
 from rowtide.catalog.archives import Archive
 from rowtide.engine import Engine
 from rowtide.errors import ArchiveDamaged, LogError, NotFound, PositionLost, TopicGone
 from rowtide.log import Batch, Partition, Positions, Topic, read_span, restored
+from rowtide.mediation.on_demand.topics import ANSWERS, QUESTIONS
 from rowtide_agents.backup.contents import Contents, GroupPositions, PartitionCopy, TopicCopy
 from rowtide_agents.backup.file import BackupWriter
 from rowtide_agents.holds import holds
 from rowtide_agents.roster import built_in_agents
 
 OWN_PREFIX = "_rowtide."
-OF_THE_MOMENT = {"_rowtide.clock", "_rowtide.tasks", restored.TOPIC}
+OF_THE_MOMENT = {
+    "_rowtide.clock",
+    "_rowtide.tasks",
+    presence.TOPIC,
+    QUESTIONS.name,
+    ANSWERS.name,
+    restored.TOPIC,
+}
 """These say nothing that is true of another log."""
 _LONGEST_ROUND_SECONDS = 11 * 3600
 """Logs keep tombstones for a day, and one that two rounds both missed would bring its key back."""

@@ -81,12 +81,12 @@ async def run_statements(
         running = caller.execute(
             statement, bindings, options._replace(once=once and once.within("sql", number))
         )
-        result = await (_while_connected(request, running) if is_query(statement.tree) else running)
+        result = await (while_connected(request, running) if is_query(statement.tree) else running)
     headers = {"Rowtide-Database": quote(caller.database)}
     return await asyncio.to_thread(results.respond, result, format, headers, exact=script.exact)
 
 
-async def _while_connected(request: Request, query: Awaitable[T]) -> T:
+async def while_connected(request: Request, query: Awaitable[T]) -> T:
     """A query that nobody waits for should not go on using the server."""
     running, leaving = asyncio.ensure_future(query), asyncio.ensure_future(request.receive())
     try:

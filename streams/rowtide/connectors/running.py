@@ -1,14 +1,9 @@
 """One instance of a connector, on a thread of its own."""
 
 import asyncio
-import threading
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import copy_context
-from functools import partial
-from queue import SimpleQueue
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from rowtide.catalog.connectors import Connector
 from rowtide.connectors.choice import choices_like, is_choice
@@ -17,43 +12,24 @@ from rowtide.connectors.finding import find
 from rowtide.connectors.protocol import Driver, Plugin, Sink, Source
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError, Error, Outage
+from rowtide.own_thread import OwnThread
 
 P = TypeVar("P", bound=Driver)
-T = TypeVar("T")
 
 _CLOSING_SECONDS = 3
 
 
-class Running(Generic[P]):
-    """The thread is a daemon, so that a database which hangs cannot keep a worker from stopping."""
+class Running(OwnThread, Generic[P]):
+    """The errors of its calls hold no secret."""
 
     def __init__(self, plugin: P, name: str) -> None:
         self.plugin = plugin
-        self._calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
-        threading.Thread(target=self._serve, name=f"connector {name}", daemon=True).start()
-
-    def call(self, method: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-        """Calls run in order. Their errors are Rowtide's, and hold no secret."""
-        future = Future[T]()
-        self._calls.put((future, partial(copy_context().run, method, *arguments)))
-        return asyncio.wrap_future(future)
+        super().__init__(f"connector {name}", self._own)
 
     async def close(self) -> None:
-        closing = self.call(self.plugin.close)
-        closing.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._calls.put(None)
-        await asyncio.wait([closing], timeout=_CLOSING_SECONDS)
+        await asyncio.wait([self.end_with(self.plugin.close)], timeout=_CLOSING_SECONDS)
 
-    def _serve(self) -> None:
-        while call := self._calls.get():
-            future, work = call
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(work())
-                except Exception as error:
-                    future.set_exception(self._own(error))
-
-    def _own(self, error: Exception) -> Error:
+    def _own(self, error: BaseException) -> Error:
         text = self.plugin.options.scrubbed(" ".join(str(error).split()))
         if isinstance(error, Outage):
             return Outage(text, error.retry_after)
@@ -61,6 +37,8 @@ class Running(Generic[P]):
             return type(error)(text)
         if isinstance(error, Error):
             return (Outage if error.transient else ConnectorError)(text)
+        if not isinstance(error, Exception):
+            return ConnectorError(f"{type(error).__name__}: {text}")
         kind = Outage if self.plugin.is_outage(error) else ConnectorError
         advice = self.plugin.advice(error)
         return kind(f"{advice} ({text})" if advice else f"{type(error).__name__}: {text}")

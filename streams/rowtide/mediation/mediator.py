@@ -9,7 +9,7 @@ from rowtide.catalog.producers import ON_DEMAND, Producer
 from rowtide.engine import Engine
 from rowtide.mediation.caches import Caches
 from rowtide.mediation.links import Connections, Link
-from rowtide.mediation.on_demand import OnDemandLink
+from rowtide.mediation.on_demand.link import OnDemandLink
 from rowtide.mediation.roster import Member, Roster
 from rowtide.mediation.suppliers import Supplier
 

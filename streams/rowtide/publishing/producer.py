@@ -5,9 +5,11 @@ import threading
 from collections.abc import Container
 from dataclasses import replace
 from typing import Any, Self
+from uuid import uuid4
 
 import pyarrow as pa
 
+from rowtide.announcer import Announcer
 from rowtide.backend import Backend
 from rowtide.errors import (
     Error,
@@ -19,6 +21,8 @@ from rowtide.errors import (
     TableChanged,
 )
 from rowtide.inputs import InputBatch
+from rowtide.mediation.on_demand.messages import printable
+from rowtide.producer_registry import Badge
 from rowtide.publishing.publication import OnError
 from rowtide.publishing.publisher import begin
 from rowtide.publishing.rows import as_dict, input_batches
@@ -32,8 +36,11 @@ MAX_BUFFERED_BYTES = 16 * 1024 * 1024
 class BufferedProducer:
     """Sends at once when idle. What arrives while a batch is on its way makes up the next."""
 
-    def __init__(self, backend: Backend, target: Target, where: str | None, on_error: OnError) -> None:
+    def __init__(
+        self, backend: Backend, announcer: Announcer, target: Target, where: str | None, on_error: OnError
+    ) -> None:
         self._backend = backend
+        self._announcer = announcer
         self._name = target.definition.name
         self._table_id = target.id
         self._where = where
@@ -49,13 +56,19 @@ class BufferedProducer:
         self._published = 0
         self._waiting = asyncio.Event()
         self._sending = asyncio.Lock()
+        self._badge = Badge(
+            instance=uuid4().hex, id=target.id, where=printable(where), **self._name._asdict()
+        )
         self._background = asyncio.create_task(self._send_until_closed())
+        announcer.add(self._badge)
 
     @classmethod
-    async def open(cls, backend: Backend, name: TableName, where: str | None, on_error: OnError) -> Self:
+    async def open(
+        cls, backend: Backend, announcer: Announcer, name: TableName, where: str | None, on_error: OnError
+    ) -> Self:
         target = await backend.target(name)
         await begin(backend, target, on_error, where)
-        return cls(backend, target, where, on_error)
+        return cls(backend, announcer, target, where, on_error)
 
     def add(self, row: Any) -> bool:
         """Buffer a row, from any thread. True means that the caller must `flush` before adding more."""
@@ -94,6 +107,7 @@ class BufferedProducer:
     async def close(self) -> None:
         with self._guard:
             self._closed = True
+        self._announcer.remove(self._badge)
         self._waiting.set()
         await self._background
         await self.flush()

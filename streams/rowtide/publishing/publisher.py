@@ -34,7 +34,7 @@ async def begin(
     """`where` is what a producer promises of all its rows."""
     if on_error == "suspend":
         target.require_suspense()
-    predicates = () if where is None else (_predicate(backend.duck, target.definition.schema, where),)
+    predicates = () if where is None else (producer_predicate(backend.duck, target.definition.schema, where),)
     return await _begin(
         backend, target.definition, on_error, Author(backend.user, predicates, target.writable)
     )
@@ -102,7 +102,7 @@ async def _begin(
 
 
 @lru_cache(maxsize=256)
-def _predicate(duck: Duck, schema: RecordSchema, where: str) -> Condition:
+def producer_predicate(duck: Duck, schema: RecordSchema, where: str) -> Condition:
     expression = parse_one(where).tree
     if not isinstance(expression, exp.Condition):
         raise QueryError(f"A predicate is a condition, such as site = 'RAL', and {where!r} is not.")

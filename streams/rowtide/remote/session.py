@@ -18,6 +18,7 @@ from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target
 from rowtide.remote import media
 from rowtide.remote.publishing import Keys, RemoteTarget, Targets, headers_of, table_path
+from rowtide.remote.registry import RemoteRegistry
 from rowtide.remote.subscription import RemoteSubscription
 from rowtide.remote.transport import Transport
 from rowtide.remote.values import to_json
@@ -42,6 +43,7 @@ class RemoteSession:
         self.origin = settings.origin
         self.user: str = caller["account"]
         self.duck = open_duck(None, per_batch=True)
+        self.registry = RemoteRegistry(transport)
         self._transport = transport
         self._query_silence = transport.timeout + caller["limits"]["max_query_seconds"]
         self._keys = Keys()

@@ -1,0 +1,1 @@
+"""Users' functions as producers. Queries ask them, and they answer, through the log."""
