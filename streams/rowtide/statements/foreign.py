@@ -83,7 +83,11 @@ async def run(session: "Session", statement: ProducerStatement, definer: Definer
             f"{table.name} is not a foreign table. Its copies are views, archives and sinks, "
             "and its producers are whoever publishes to it."
         )
-    session.access.require("INSERT" if is_drop and not session.access.is_admin else "ALTER", table)
+    if session.access.is_admin:
+        session.access.require("ALTER", table)
+    else:
+        # A grant on some rows is enough to have registered it.
+        session.access.sight(table, "INSERT")
     if statement.args["replace"] and statement.args["exists"]:
         raise QueryError("Write OR REPLACE or IF NOT EXISTS, and not both.")
     with suppress(NotFound if is_drop else AlreadyExists) if statement.args["exists"] else nullcontext():
