@@ -160,3 +160,12 @@ async def test_a_dropped_column_does_not_come_back_by_itself(db, engine, folder)
         append(log, b'{"id": 2}\n')
         await eventually(lambda: rows(db, "FROM s WHERE id = 2"))
     assert await rows(db, "FROM s") == [(1,), (2,)]
+
+
+async def test_xml_is_not_followed_as_rows(db, engine, folder):
+    append(path := folder / "a.xml", "<a><p id='1'/><p id='2'/></a>".encode("utf-16"))
+    age(path)
+    await follow(db, path, ", encoding = 'utf-16'")
+    await catch_up(engine)
+    assert await rows(db, "FROM s") == []
+    assert ["cannot be followed" in reason for reason in (await suspended(db)).values()] == [True]

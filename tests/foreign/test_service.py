@@ -122,6 +122,12 @@ def test_pages_that_cannot_be_followed_are_not_taken_for_the_whole(site, service
         foreign(", rows = '/data', next = '/meta/nextCursor'")
     assert ids(site, foreign(", rows = '/data', next = ''")) == [1, 2, 3, 4]
 
+    service.answer = lambda *_: reply({"data": CLINICS, "count": 4, "total_count": 5})
+    table = foreign(", rows = '/data'")
+    assert ids(site, f"{table} LIMIT 4") == [1, 2, 3, 4]
+    with pytest.raises(rowtide.MissingSource, match="more pages, by /total_count"):
+        ids(site, table)
+
 
 def test_only_the_listed_filters_are_sent_and_a_loose_match_repeats_no_row(site, service, foreign):
     def answer(query, _):

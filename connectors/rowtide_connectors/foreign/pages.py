@@ -18,6 +18,7 @@ from rowtide_connectors.foreign.service_options import ServiceOptions
 _MOST_BYTES = 32 * 2**20
 _MOST_REDIRECTS = 5
 _MORE = re.compile(r"next(page)?(ur[il]|link|cursor|token|offset)?|odatanextlink|has(more|next(page)?)")
+_TOTAL = re.compile(r"count|total(count|results|items|elements|records|rows)?")
 _ADVICE = dict.fromkeys((401, 403), "Check the option token.")
 
 # A URL may hold a secret, and httpx logs each one.
@@ -29,6 +30,15 @@ class Page(NamedTuple):
     rows: bytes
     """A JSON array."""
     next: httpx.URL | None
+    larger_total: str | None
+    """Where it says that there are more rows than it has."""
+
+
+def unfollowed(pointer: str) -> ConnectorError:
+    return ConnectorError(
+        f"The service seems to have more pages, by {pointer[:100]}. "
+        "Point the option next at their URL, or give next = '' if there are none."
+    )
 
 
 class Pages:
@@ -61,14 +71,17 @@ class Pages:
     def _page(self, response: httpx.Response, content: bytes) -> Page:
         try:
             document = json.loads(content, parse_float=Decimal)
-            rows = to_json(self._rows(document)).encode(errors="backslashreplace")
+            array = to_json(rows := self._rows(document)).encode(errors="backslashreplace")
         except (ValueError, ArithmeticError, RecursionError):
             raise ConnectorError("The service's answer is not valid JSON. Check the option url.") from None
         links = (
             link["url"] for link in response.links.values() if "next" in link.get("rel", "").lower().split()
         )
         target = next(links, None) or self._next_in(document)
-        return Page(rows, self._following(response.url, target) if target else None)
+        totals = (
+            at for at, total in self._hints(document, _TOTAL) if type(total) is int and total > len(rows)
+        )
+        return Page(array, self._following(response.url, target) if target else None, next(totals, None))
 
     def _rows(self, document: Any) -> list[Any]:
         if isinstance(rows := _pointed_at(document, self._options.rows), list):
@@ -80,20 +93,20 @@ class Pages:
         )
 
     def _next_in(self, document: Any) -> str | None:
-        if self._options.next == "":
-            return None
         if self._options.next and (target := _pointed_at(document, self._options.next)):
             if not (isinstance(target, str) and re.match(r"(?i)https?://|[/?]", target)):
                 raise ConnectorError(f"What the service gave at {self._options.next} is not a page's URL.")
             return target
-        for pointer, value in _members(document):
-            keys = re.sub(r"[^a-z/]", "", pointer.lower()).split("/")
-            if value and not isinstance(value, dict | list) and any(map(_MORE.fullmatch, keys)):
-                raise ConnectorError(
-                    f"The service seems to have more pages, by {pointer[:100]}. "
-                    "Point the option next at their URL, or give next = '' if there are none."
-                )
+        for pointer, _ in self._hints(document, _MORE):
+            raise unfollowed(pointer)
         return None
+
+    def _hints(self, document: Any, names: re.Pattern[str]) -> Iterator[tuple[str, Any]]:
+        """What is set under keys that commonly tell of paging, unless the options deny that there is any."""
+        for pointer, value in _members(document) if self._options.next != "" else ():
+            keys = re.sub(r"[^a-z/]", "", pointer.lower()).split("/")
+            if value and not isinstance(value, dict | list) and any(map(names.fullmatch, keys)):
+                yield pointer, value
 
     def _following(self, url: httpx.URL, target: str) -> httpx.URL:
         found, own = url.join(target), self._url

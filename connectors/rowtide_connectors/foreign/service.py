@@ -13,7 +13,7 @@ from rowtide.connectors.foreign import Given
 from rowtide.inputs import InputBatch
 from rowtide_connectors.files import FileOptions, InputFile, infer_columns
 from rowtide_connectors.foreign.awaiting import Awaiting
-from rowtide_connectors.foreign.pages import Page, Pages
+from rowtide_connectors.foreign.pages import Page, Pages, unfollowed
 from rowtide_connectors.foreign.service_options import ServiceOptions
 from rowtide_connectors.foreign.wanted import Wanted, in_terms_of_options, name_key
 from rowtide_schemas.conform import conform_column
@@ -93,8 +93,11 @@ class ServiceTable(Awaiting):
                     f"The service has over {_MOST_PAGES:,} pages. Ask for larger ones in url."
                 )
             asked.add(url)
-            rows, url = self.outcome(self._get(url))
+            rows, url, larger_total = self.outcome(self._get(url))
             yield InputFile(io.BytesIO(rows), reading, name=f"Page {len(asked)}")
+            # Only now, since a query with a limit may have had all that it wants.
+            if larger_total and not url and len(asked) == 1:
+                raise unfollowed(larger_total)
 
     async def _get(self, url: httpx.URL) -> Page:
         self._pages = self._pages or Pages(self.options)
