@@ -4,7 +4,9 @@ import asyncio
 import base64
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx
 import pyarrow as pa
 import pytest
 
@@ -15,6 +17,7 @@ from rowtide_app.http.endpoint import Endpoint
 from tests.forking import Forked
 from tests.mediation.sources import tuples
 from tests.serving import Served
+from tests.support import eventually
 
 SENSORS = "CREATE FOREIGN TABLE sensors (site TEXT, id INT)"
 PRODUCER = """
@@ -104,6 +107,22 @@ def test_a_producer_outlasts_its_servers_restart(tmp_path, monkeypatch):
         with Served(tmp_path, endpoint=Endpoint(port=port)), rowtide.connect(tmp_path) as direct:
             assert tuples(direct.static("SELECT id FROM sensors")) == [(1,)]
             db.close()
+
+
+async def test_a_server_that_is_hung_up_on_does_not_wait_for_the_producer_to_lapse(
+    server, admin, monkeypatch
+):
+    def is_gone_after_hanging_up():
+        with suppress(httpx.TimeoutException):
+            client.post("/v1/producers/questions", json={"badge": badge}, timeout=0.3)
+        return not server.call(server.host.engine.presence.has(badge["id"]))
+
+    monkeypatch.setitem(presence.EVERY_SECONDS, "on-demand", 600)
+    with server.client() as client:
+        registration = {"database": "main", "table": "sensors", "name": "ral"}
+        badge = client.post("/v1/producers/register", json=registration).json()["badge"]
+        assert server.call(server.host.engine.presence.has(badge["id"]))
+        await eventually(is_gone_after_hanging_up)
 
 
 def test_grants_say_who_may_serve_and_a_name_is_its_creators(server, admin):
