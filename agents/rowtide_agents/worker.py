@@ -101,7 +101,7 @@ class Worker:
     async def _stuck_elsewhere(self, seconds: float) -> dict[Partition, Exception]:
         """By what has been said in the last so many seconds, since an older word may be a dead worker's."""
         agents, stuck = {agent.id: agent for agent in self._agents.values()}, dict[Partition, Exception]()
-        for task, (beat, age) in (await self._engine.heartbeats.all()).items():
+        for task, (beat, age, _) in (await self._engine.heartbeats.all()).items():
             if beat.status == "failing" and age < seconds and (agent := agents.get(task.agent_id)):
                 if beat.transient and not isinstance(agent, ConnectorAgent):
                     continue

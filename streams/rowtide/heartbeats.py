@@ -38,6 +38,8 @@ class Heartbeat(NamedTuple):
 class Heard(NamedTuple):
     heartbeat: Heartbeat
     age_seconds: float
+    at: int
+    """By the log's clock, in milliseconds."""
 
     @property
     def attended(self) -> bool:
@@ -66,7 +68,7 @@ class Heartbeats(SoftState):
         await self._catch_up()
         last = [(task, beat, at) for task, (beat, at) in self._last.items() if wanted(task, beat)]
         now = await self.now() if last else 0
-        return {task: Heard(beat, max(0, now - at) / 1000) for task, beat, at in last}
+        return {task: Heard(beat, max(0, now - at) / 1000, at) for task, beat, at in last}
 
     async def publish(self, heartbeats: Mapping[TaskName, Heartbeat | None]) -> None:
         """None forgets the task."""

@@ -14,6 +14,7 @@ from rowtide.session import Session
 from rowtide.settings import Limits, Settings
 from rowtide.subscriptions.hub import Hub
 from rowtide.survey.survey import Survey
+from rowtide.system.listings import Listings
 from rowtide.views.freshness import Freshness
 
 
@@ -23,10 +24,10 @@ class Host:
         self.limits = limits
         self.freshness = Freshness(engine)
         self.mediator = Mediator(engine)
-        self.queries = OneTimeQueries(self.mediator, self.freshness)
+        self.queries = OneTimeQueries(self.mediator, self.freshness, Listings(self).fill)
         self.pool = Pool()
         self.committer = Committer(engine)
-        self.subscriptions = Hub(engine, self.freshness)
+        self.subscriptions = Hub(engine, self.freshness, self.queries)
         self.survey = Survey(engine)
         self.metrics = Evaluations(engine, self.queries)
         self.audit = Audit(self.session())

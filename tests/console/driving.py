@@ -60,6 +60,9 @@ class Console:
     def follow_link(self, name):
         self.page.get_by_role("link", name=name, exact=True).click()
 
+    def open_tab(self, name):
+        self.page.get_by_role("navigation", name="Sections").get_by_role("link", name=name).click()
+
     def run(self, sql):
         editor = self.page.get_by_role("textbox", name="SQL")
         editor.fill(sql)

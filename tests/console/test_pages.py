@@ -4,7 +4,17 @@ import re
 
 from playwright.sync_api import expect
 
-PAGES = ["Overview", "Tables", "SQL", "Job logs", "Lineage", "Suspense", "Access"]
+PAGES = [
+    "Overview",
+    "Tables",
+    "Producers",
+    "SQL",
+    "Plans",
+    "Job logs",
+    "Lineage",
+    "Suspense",
+    "Access",
+]
 NOTHING = "\N{EN DASH}"
 
 
@@ -70,7 +80,7 @@ def test_a_table_shows_its_rows_columns_versions_and_producers(console, db):
     expect(console.page.get_by_role("listitem")).to_have_text(
         ["droppedgonestring or null", "changedsizefrom int or null to long or null", "renamednamefrom old"]
     )
-    console.follow_link("Producers")
+    console.open_tab("Producers")
     expect(console.page.get_by_role("row").last).to_have_text(re.compile(r"^loader4.*(now|ago)$"))
     console.open("tables", name='main.order"; DROP TABLE "order')
     console.shows("There is no table")
@@ -214,7 +224,9 @@ def test_every_page_suits_an_account_with_no_grants_and_then_one_with_few(visito
     texts = [
         nothing,
         nothing,
+        "No producers to see",
         "What is true now?",
+        "Write a query to see its plan",
         "No logs to see",
         nothing,
         "Nothing is in suspense",
@@ -245,7 +257,7 @@ def test_every_page_suits_an_account_with_no_grants_and_then_one_with_few(visito
     visitor.shows("INTEGER")
     visitor.follow_link("Versions")
     visitor.shows("needs SELECT on all of main.pay")
-    visitor.follow_link("Producers")
+    visitor.open_tab("Producers")
     visitor.shows("_origin")
     expect(visitor.page.get_by_role("alert")).to_have_count(0)
 
@@ -254,7 +266,7 @@ def test_keys_reach_every_page_which_fits_a_phone_and_the_theme_is_kept(visitor,
     visitor.log_in(server.token)
     page = visitor.page
     page.set_viewport_size({"width": 390, "height": 844})
-    for key, title in zip("otsjlua", PAGES, strict=True):
+    for key, title in zip("otpsejlua", PAGES, strict=True):
         page.get_by_role("main").press("g")
         page.keyboard.press(key)
         expect(page.get_by_role("heading", level=1)).to_have_text(title)

@@ -5,17 +5,25 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rowtide.access.accounts import Account
-from rowtide.access.grants import PUBLIC, Grant, Privilege, Securable, bearing_on, describe, grants_on
+from rowtide.access.grants import (
+    PUBLIC,
+    Grant,
+    Privilege,
+    Securable,
+    bearing_on,
+    describe,
+    grants_on,
+    last_grant,
+)
 from rowtide.access.sight import Share, Sight, narrowed
 from rowtide.catalog import Table
 from rowtide.engine import Engine
 from rowtide.errors import Forbidden, NotFound
 from rowtide.sql.duck import Duck
+from rowtide.system.definitions import SYSTEM_DATABASE, is_system_database
+from rowtide.system.tables import SystemTable, system_table, system_tables
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.table import TableDefinition, TableName
-
-SYSTEM_DATABASE = "system"
-"""Only Rowtide writes there, so that not even an admin can edit the audit table."""
 
 Login = Callable[[], Account]
 """The caller's account as it is now. Raises `Unauthenticated` once the credential no longer holds."""
@@ -27,11 +35,16 @@ class Access:
     def __init__(self, engine: Engine, login: Login | None) -> None:
         self._catalog = engine.catalog
         self._duck = engine.batch_duck
-        self._login = login
+        self.login = login
 
     @property
     def account(self) -> Account | None:
-        return self._login() if self._login else None
+        return self.login() if self.login else None
+
+    @property
+    def standing(self) -> object:
+        """It differs whenever the account, or any grant, has changed."""
+        return self.account, last_grant(self._catalog)
 
     @property
     def is_admin(self) -> bool:
@@ -72,17 +85,23 @@ class Access:
             f"There is no database {name} that {self._name} has been granted.{suggestion(name, known)}"
         )
 
+    def database_to_read(self, name: str) -> str:
+        """Anyone may look in `system`, even before a table is stored there."""
+        return SYSTEM_DATABASE if is_system_database(name) else self.database(name)
+
     def tables(self, database: str | None = None, *, foreign: bool = False) -> list[Table]:
         """Those that have a log, and with `foreign` the others too."""
         return [table for table in self._catalog.tables(database, foreign=foreign) if self._grants(table)]
 
     def table(self, name: TableName) -> Table:
         """What is not granted and what is not there look alike, unless the whole database is granted."""
-        if self.is_admin:
+        if own := system_table(name):
+            return own
+        if self.is_admin and not is_system_database(name.database):
             return self._catalog.table(name)
         if (table := self._catalog.find(name)) and self._grants(table):
             return table
-        known = (table.name for table in self.tables(foreign=True))
+        known = (table.name for table in (*self.tables(foreign=True), *system_tables()))
         nearby = suggestion(
             name.table, (t.table for t in known if t.database.lower() == name.database.lower())
         )
@@ -140,11 +159,12 @@ class Access:
         """Those that bear on the target: of these privileges, or else of any."""
         account, catalog = self.account, self._catalog
         database = target.name.database if isinstance(target, Table) else target
-        if account and _is_system(database):
+        is_worked_out = isinstance(target, SystemTable)
+        if is_worked_out or (account and is_system_database(database)):
             if privileges and "SELECT" not in privileges:
                 return []
             privileges = ("SELECT",)
-        if account is None or account.admin:
+        if account is None or account.admin or is_worked_out:
             return [Grant(privileges[0] if privileges else "SELECT", "")]
         bearing = bearing_on(catalog, target)
         found = (
@@ -157,15 +177,11 @@ class Access:
         return list(filter(None, found))
 
     def _refusal(self, privilege: Privilege, target: Securable) -> Forbidden:
-        if privilege != "SELECT" and _is_system(
+        if privilege != "SELECT" and is_system_database(
             target.name.database if isinstance(target, Table) else target
         ):
             return Forbidden(f"The database {SYSTEM_DATABASE} is Rowtide's own, and can only be read.")
         return Forbidden(f"{self._name} has not been granted {privilege} on {describe(target)}.")
-
-
-def _is_system(database: object) -> bool:
-    return isinstance(database, str) and database.lower() == SYSTEM_DATABASE
 
 
 @lru_cache(maxsize=4096)

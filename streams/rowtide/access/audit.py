@@ -11,10 +11,10 @@ from time import monotonic
 from typing import Literal, NamedTuple
 
 from rowtide.access import tokens
-from rowtide.access.access import SYSTEM_DATABASE
 from rowtide.backend import Backend, run_script
 from rowtide.errors import Error, NotFound
 from rowtide.publishing.publisher import begin_publish
+from rowtide.system.definitions import SYSTEM_DATABASE
 from rowtide.tasks import cancel_all
 from rowtide_schemas.table import TableName
 

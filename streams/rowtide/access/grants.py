@@ -102,6 +102,11 @@ def every_grant(catalog: Catalog) -> Iterator[tuple[str, Grant]]:
         yield from ((key.split("/")[1], _loaded(each)) for each in stored)
 
 
+def last_grant(catalog: Catalog) -> int:
+    """Rises with every GRANT and REVOKE."""
+    return catalog.journal.last_change(_PREFIX.rstrip("/"))
+
+
 async def change_grants(
     catalog: Catalog,
     account_ids: Iterable[str],

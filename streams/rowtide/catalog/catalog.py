@@ -23,6 +23,7 @@ from rowtide.catalog.table import Adoption, Table, belongings_prefix, store_defi
 from rowtide.catalog.views import Generation, Recipe, Views
 from rowtide.errors import AlreadyExists, LogError, NotFound, QueryError, TableChanged
 from rowtide.log import Log, Topic
+from rowtide.system.definitions import is_system_table
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.table import TableDefinition, TableName, TableOptions, check_name
 
@@ -223,6 +224,8 @@ class Catalog:
                 also(draft, stored)
 
         definition.validate()
+        if is_system_table(definition.name):
+            raise QueryError(f"{definition.name} is Rowtide's own table. Choose another name.")
         await self.refresh()
         await self._finish(key)
         if not definition.is_foreign:

@@ -1,6 +1,7 @@
 """The producers of foreign tables, and their copies, as the catalog holds them."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -61,6 +62,7 @@ class ProducerEntries:
         self._journal = journal
         self._find_table = find_table
         self._loaded: dict[str, dict[int, Producer]] = {}
+        self._by_table: tuple[int, Mapping[str, Sequence[Producer]]] = 0, {}
 
     @property
     def version(self) -> int:
@@ -69,10 +71,22 @@ class ProducerEntries:
 
     def of(self, table: Table) -> list[Producer]:
         """Oldest first, and each the same object for as long as it is unchanged."""
-        known, journal = self._loaded.get(table.id, {}), self._journal
-        stored = {journal.version(key): value for key, value in journal.items(_key(table.id, "")) if value}
-        self._loaded[table.id] = {at: known.get(at) or _load(stored[at]) for at in sorted(stored)}
-        return list(self._loaded[table.id].values())
+        return self._among(table.id, self._journal.items(_key(table.id, "")))
+
+    def by_table(self) -> Mapping[str, Sequence[Producer]]:
+        """The same for every table that has any, by its id."""
+        if self._by_table[0] != self.version:
+            grouped = defaultdict[str, list[tuple[str, Any]]](list)
+            for key, value in self._journal.items(f"{_KIND}/"):
+                grouped[key.split("/")[1]].append((key, value))
+            self._by_table = self.version, {each: self._among(each, grouped[each]) for each in grouped}
+        return self._by_table[1]
+
+    def _among(self, table_id: str, items: Iterable[tuple[str, Any]]) -> list[Producer]:
+        known = self._loaded.get(table_id, {})
+        stored = {self._journal.version(key): value for key, value in items if value}
+        self._loaded[table_id] = {at: known.get(at) or _load(stored[at]) for at in sorted(stored)}
+        return list(self._loaded[table_id].values())
 
     def find(self, table: Table, name: str) -> Producer | None:
         stored = self._journal.get(_key(table.id, name))

@@ -39,6 +39,8 @@ def _logged(route: Route, inquiry: Inquiry, catalog: Catalog) -> Iterator[Decisi
         read = ", ".join(route.need.columns) or "no column"
         how = f"scan of the archive {route.archive.name} ({read}), then of the log"
         yield Decision(route.archive.name, "archive", True, how)
+    elif scan.reading == "static":
+        yield Decision(name, kind, True, "is worked out when asked")
     elif scan.reads_store:
         yield Decision(name, kind, True, f"{'lookup by key in' if scan.keys else 'scan of'} the local store")
     else:

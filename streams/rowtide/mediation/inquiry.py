@@ -22,6 +22,7 @@ from rowtide.sql.dialect import Statement
 from rowtide.sql.needs import Need, need_of
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Plan, Scan
+from rowtide.system.tables import SystemTable
 from rowtide.tasks import all_of
 from rowtide.tolerance import Tolerance, shown_seconds
 
@@ -135,6 +136,8 @@ class Inquiry:
         catalog = self._engine.catalog
         for route in self.routes:
             scan = route.scan
+            if isinstance(scan.table, SystemTable):
+                continue
             if scan.reading == "static":
                 route.need = need = await asyncio.to_thread(self._need, scan, limit)
                 roster = await self._mediator.roster(scan.table)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,13 +45,16 @@ class Finished(NamedTuple):
 
 
 class OneTimeQueries:
-    def __init__(self, mediator: Mediator, freshness: Freshness) -> None:
+    def __init__(
+        self, mediator: Mediator, freshness: Freshness, fill_system: Callable[[Inquiry], Awaitable[None]]
+    ) -> None:
         self.watchers: list[Callable[[Finished], None]] = []
         """Told of each query that was planned, however it ended."""
         self._mediator = mediator
         self._engine = mediator.engine
         self._freshness = freshness
         self._views = ViewCopies(mediator.engine, freshness)
+        self._fill_system = fill_system
         self._plans: dict[tuple[object, ...], Plan] = {}
         self._running: set[asyncio.Task[Any]] = set()
         self._evaluator = Evaluator(mediator.engine)
@@ -138,6 +141,7 @@ class OneTimeQueries:
         scans = [route.scan for route in logged]
         staleness = await self._freshness.wait((scan.table for scan in scans), inquiry.access)
         horizons = {scan.view: Horizon() if scan.deleting else Horizon.of(scan, since) for scan in scans}
+        await self._fill_system(inquiry)
         if inquiry.supplies:
             await self._until_closed(inquiry.gather())
         if (result := await self._attempt(inquiry, bindings, horizons, limit)) is not None:

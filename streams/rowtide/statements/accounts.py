@@ -39,7 +39,7 @@ class AccountStatements:
     async def run(self, statement: AccountStatement) -> Result:
         match statement.args["action"]:
             case "SHOW ACCOUNTS":
-                return self._show_accounts()
+                return self.show_accounts()
             case "SHOW IDENTITIES":
                 return self._show_identities()
             case "SHOW TOKENS":
@@ -120,7 +120,7 @@ class AccountStatements:
             else None
         )
 
-    def _show_accounts(self) -> Result:
+    def show_accounts(self) -> Result:
         rows = [
             {
                 "name": account.name,

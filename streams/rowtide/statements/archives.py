@@ -49,6 +49,7 @@ async def _create(session: "Session", statement: CreateArchive, definer: Definer
     check_name("archive", statement.name)
     options = ArchiveOptions.of(_given(statement, definer))
     table = session.access.table(table_name(statement.args["table"], session.database))
+    table.require_log()
     if table.adoption:
         raise QueryError(
             f"{table.name} adopts a topic, whose owner may remove records before an archive has them. "

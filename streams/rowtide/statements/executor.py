@@ -52,6 +52,7 @@ from rowtide.statements import (
 )
 from rowtide.statements.accounts import AccountStatements
 from rowtide.statements.definitions import Definer
+from rowtide.system.tables import SystemTable
 from rowtide.views import listing
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class Executor:
             case Subscribe():
                 raise QueryError("SUBSCRIBE never ends, so it has no result. Pass it to continuous().")
             case exp.Use():
-                session.database = self._access.database(database_name(tree.this))
+                session.database = self._access.database_to_read(database_name(tree.this))
                 return Result.of_rows()
         return await self._administer_on_record(statement)
 
@@ -195,8 +196,8 @@ class Executor:
     def _shown_database(self, show: exp.Show) -> str | None:
         """None for all of them."""
         if subject := show.args.get("from_"):
-            return self._access.database(database_name(subject))
-        return None if show.name.startswith("ALL ") else self._access.database(self._session.database)
+            return self._access.database_to_read(database_name(subject))
+        return None if show.name.startswith("ALL ") else self._access.database_to_read(self._session.database)
 
     def _table(self, node: exp.Expr) -> Table:
         return self._access.table(table_name(node, self._session.database))
@@ -232,6 +233,8 @@ class Executor:
                 return showing.schemas(self._session.engine.catalog, table)
             case "CREATE TABLE" | "CREATE VIEW", True:
                 table = self._table(show.args["from_"])
+                if isinstance(table, SystemTable):
+                    raise QueryError(f"No statement makes {table.name}. DESCRIBE gives its columns.")
                 if table.is_foreign:
                     return foreign.create_statement(self._session, table)
                 if not table.is_view:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, cast
 
 from sqlglot import exp
 
-from rowtide.access.access import SYSTEM_DATABASE
 from rowtide.access.accounts import Account, Accounts
 from rowtide.access.grants import (
     FACILITIES,
@@ -30,6 +29,7 @@ from rowtide.sql.dialect import database_name, parse_one, table_name, with_user
 from rowtide.sql.grant_syntax import Granting
 from rowtide.sql.source import source
 from rowtide.sql.user_words import as_current_user
+from rowtide.system.definitions import SYSTEM_DATABASE, is_system_table
 from rowtide_schemas.errors import suggestion
 
 if TYPE_CHECKING:
@@ -118,7 +118,9 @@ def _target(session: "Session", statement: Granting) -> Securable:
         return facility
     if statement.args["kind"] == "DATABASE":
         return session.access.database(database_name(statement.this))
-    return session.access.table(table_name(statement.this, session.database))
+    if is_system_table(name := table_name(statement.this, session.database)):
+        raise QueryError(f"{name} takes no grants. Any account may query it, and sees what it may know.")
+    return session.access.table(name)
 
 
 def _named_grants(session: "Session", statement: Granting, target: Securable) -> Iterator[Grant]:

@@ -17,6 +17,7 @@ from rowtide.metrics.evaluation import Outcome
 from rowtide.results import Result
 from rowtide.survey.agents import AgentStatus
 from rowtide.survey.tables import Upkeeps
+from rowtide.system.producers import Listed, Registry
 from rowtide.views.progress import sources_of
 from rowtide_schemas.table import TableName
 
@@ -27,6 +28,8 @@ _SCHEMA = pa.schema(
     dict.fromkeys(("id", "name", "kind", "state"), pa.string())
     | {"lag": pa.int64(), "lag_unit": pa.string(), "error": pa.string(), "reads": pa.list_(pa.string())}
 )
+_MOST_DRAWN = 12
+"""Of one table's producers, and of its copies."""
 
 
 class _Node(NamedTuple):
@@ -37,10 +40,12 @@ class _Node(NamedTuple):
     lag: int | None = None
     error: str | None = None
     lag_unit: str | None = "offsets"
+    within: str = ""
+    """What its name is unique in, with a slash."""
 
     @property
     def id(self) -> str:
-        return f"{self.kind}:{self.name}"
+        return f"{self.kind}:{self.within}{self.name}"
 
 
 async def lineage(session: "Session") -> Result:
@@ -50,6 +55,8 @@ async def lineage(session: "Session") -> Result:
         (await survey.connectors(), await session.host.metrics.glance()) if access.is_admin else ([], [])
     )
     nodes = [*graph.tables(access, await survey.upkeeps(access), connectors)]
+    if foreign := [table for table in access.tables(foreign=True) if table.is_foreign]:
+        nodes += _foreign(foreign, await (await Registry.of(session)).foreign())
     if access.is_admin:
         agents = await survey.agents()
         nodes += [*graph.archives(agents), *graph.connectors(connectors), *graph.metrics(outcomes)]
@@ -108,5 +115,28 @@ class _Graph:
         return [_bare(table).id for table in map(self._catalog.find, names) if table]
 
 
+def _foreign(tables: Sequence[Table], listed: Sequence[Listed]) -> Iterator[_Node]:
+    """A foreign table reads its producers, and its copies read it."""
+    groups = defaultdict[tuple[str, str], list[Listed]](list)
+    for each in listed:
+        groups[each.table, each.kind if each.kind in ("replica", "cache") else "producer"].append(each)
+    for table in map(_bare, tables):
+        producers = list(_some(table, "producer", groups[table.name, "producer"]))
+        yield from producers
+        yield table._replace(reads=[each.id for each in producers])
+        for kind in ("replica", "cache"):
+            yield from (
+                each._replace(reads=[table.id]) for each in _some(table, kind, groups[table.name, kind])
+            )
+
+
+def _some(table: _Node, kind: str, listed: Sequence[Listed]) -> Iterator[_Node]:
+    """Those in trouble come first, and one node stands for any that are too many."""
+    ranked, within = sorted(listed, key=lambda each: each.state not in ("down", "lapsed")), f"{table.name}/"
+    yield from (_Node(kind, each.name, state=each.state, within=within) for each in ranked[:_MOST_DRAWN])
+    if others := len(ranked[_MOST_DRAWN:]):
+        yield _Node(kind, f"{others:,} more", within=within)
+
+
 def _bare(table: Table) -> _Node:
-    return _Node("view" if table.is_view else "table", str(table.name))
+    return _Node(table.kind, str(table.name))

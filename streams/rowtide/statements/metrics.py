@@ -18,6 +18,7 @@ from rowtide.sql.metric_syntax import CreateMetric, DropMetric
 from rowtide.sql.plan import Plan
 from rowtide.sql.source import source
 from rowtide.statements.definitions import Definer
+from rowtide.system.definitions import SYSTEM_DATABASE, is_system_table
 
 if TYPE_CHECKING:
     from rowtide.session import Session
@@ -52,8 +53,10 @@ async def _create(session: "Session", statement: CreateMetric, definer: Definer)
         raise AlreadyExists(f"Metric {taken.name} already exists.")
     query, queries = with_user(parse_one(source(statement.expression)), session.user), session.host.queries
     plan = queries.plan(query, "latest", access, session.database)
+    if any(scan.table.name == (SYSTEM_DATABASE, "metrics") for scan in plan.scans):
+        raise QueryError("A metric cannot read system.metrics, which runs every metric.")
     trial = await queries.run(query, {}, "latest", access, session.database, limit=options.max_series + 1)
-    tables = list(dict.fromkeys(scan.table for scan in plan.scans))
+    tables = list(dict.fromkeys(scan.table for scan in plan.scans if not is_system_table(scan.table.name)))
 
     def define() -> Metric:
         require_groups_selected(query.tree)

@@ -11,8 +11,19 @@ from rowtide.errors import Forbidden, QueryError
 from rowtide.results import Result
 from rowtide.spelling import plain_json
 from rowtide.sql.dialect import literal, quote
+from rowtide.system.definitions import is_system_database
+from rowtide.system.tables import system_tables
 from rowtide_schemas.schema import Column
 from rowtide_schemas.table import TableDefinition
+
+_DESCRIBED = {
+    "name": "string",
+    "type": "string",
+    "nullable": "bool",
+    "key": "bool",
+    "default": "string",
+    "check": "string",
+}
 
 
 def databases(access: Access) -> Result:
@@ -20,8 +31,11 @@ def databases(access: Access) -> Result:
 
 
 def tables(access: Access, database: str | None) -> Result:
-    rows = []
-    for table in access.tables(database, foreign=True):
+    """The system tables are listed only with their own database."""
+    rows, found = [], access.tables(database, foreign=True)
+    if is_system_database(database):
+        found = sorted([*found, *system_tables()], key=lambda table: table.name.topic)
+    for table in found:
         row: dict[str, Any] = {"database": table.name.database, "name": table.name.table, "kind": table.kind}
         with suppress(Forbidden):
             known = access.definition(table)
@@ -34,7 +48,20 @@ def tables(access: Access, database: str | None) -> Result:
 
 
 def columns(definition: TableDefinition) -> Result:
-    rows = [
+    return Result.of_rows(_described(definition), **_DESCRIBED)
+
+
+def all_columns(access: Access) -> Result:
+    rows = []
+    for table in access.tables(foreign=True):
+        with suppress(Forbidden):
+            described = enumerate(_described(access.definition(table)), 1)
+            rows += [{"table": str(table.name), "position": place, **row} for place, row in described]
+    return Result.of_rows(rows, table="string", position="int32", **_DESCRIBED)
+
+
+def _described(definition: TableDefinition) -> list[dict[str, Any]]:
+    return [
         {
             "name": column.name,
             "type": column.sql_type,
@@ -48,9 +75,6 @@ def columns(definition: TableDefinition) -> Result:
         }
         for column in definition.shown.schema.columns
     ]
-    return Result.of_rows(
-        rows, name="string", type="string", nullable="bool", key="bool", default="string", check="string"
-    )
 
 
 def schemas(catalog: Catalog, table: Table) -> Result:

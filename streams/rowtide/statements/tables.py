@@ -12,6 +12,7 @@ from rowtide.errors import AlreadyExists, IncompatibleSchema, NotFound, QueryErr
 from rowtide.sql.dialect import database_name, table_name
 from rowtide.statements.definitions import Definer
 from rowtide.statements.granting import give_to_creator
+from rowtide.system.definitions import is_system_table
 from rowtide_schemas.producers import require_readable
 from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import TableDefinition, TableName, TableOptions
@@ -109,7 +110,7 @@ async def drop(session: "Session", statement: exp.Drop) -> None:
                 await catalog.drop_database(database_name(target), cascade=cascade)
             else:
                 name = table_name(target, session.database)
-                if catalog.find(name) or not access.is_admin:
+                if catalog.find(name) or is_system_table(name) or not access.is_admin:
                     access.require("DROP", table := access.table(name))
                     if table.is_view:
                         raise QueryError(f"{table.name} is a view. Write DROP MATERIALIZED VIEW.")

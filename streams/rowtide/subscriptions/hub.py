@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from rowtide.access.access import Access
 from rowtide.access.accounts import Accounts
 from rowtide.engine import Engine
 from rowtide.errors import Error, TooManySubscriptions
+from rowtide.queries.one_time import OneTimeQueries
 from rowtide.results import Result
 from rowtide.subscriptions.convoys import Convoys
 from rowtide.subscriptions.durable import Durable, Durables, subscription_name
@@ -17,6 +18,7 @@ from rowtide.subscriptions.entries import View
 from rowtide.subscriptions.feed import Feeds
 from rowtide.subscriptions.kinds import Follower, TupleSubscriber
 from rowtide.subscriptions.listing import COLUMNS, listing
+from rowtide.subscriptions.offering import OfferingSubscriber
 from rowtide.subscriptions.outline import NeedsState
 from rowtide.subscriptions.parcels import Depot
 from rowtide.subscriptions.planner import Planner, Query
@@ -25,6 +27,7 @@ from rowtide.subscriptions.stateful.subscriber import StatefulSubscriber, compil
 from rowtide.subscriptions.subscriber import Order, Services, Subscriber
 from rowtide.subscriptions.tokens import Token
 from rowtide.subscriptions.workers import Workers
+from rowtide.system.watcher import Watcher, watched_plan
 from rowtide.views.freshness import Freshness
 from rowtide_schemas.table import TableName
 
@@ -36,10 +39,11 @@ _NAMES_TRUSTED_SECONDS = 5
 
 
 class Hub:
-    def __init__(self, engine: Engine, freshness: Freshness) -> None:
+    def __init__(self, engine: Engine, freshness: Freshness, queries: OneTimeQueries) -> None:
         self.depot = depot = Depot(Workers())
         self._engine = engine
         self._freshness = freshness
+        self._queries = queries
         self._durables = Durables(engine.log, engine.catalog)
         self._services = Services(
             engine,
@@ -121,6 +125,9 @@ class Hub:
         await self.depot.workers.close()
 
     async def _open(self, order: Order, since: int | None, resume: Token | None) -> Subscriber:
+        if plan := watched_plan(self._queries, order):
+            with self._counted_as_stateful(order):
+                return Watcher(self._services, order, self._queries, plan, resume, self._forget)
         try:
             interest = await self._services.planner.interest(order.query, order.access, order.account)
         except NeedsState:
@@ -135,6 +142,19 @@ class Hub:
         return kind(self._services, order, interest, token, warnings, self._forget)
 
     async def _open_stateful(self, order: Order, since: int | None, resume: Token | None) -> Subscriber:
+        with self._counted_as_stateful(order):
+            compiled = await compile_order(self._services, order)
+            scans, durable = compiled.scans, self._named(order)
+            token, warnings = await stateful_starting_token(self._services, scans, since, resume, durable)
+            if not durable:
+                await self._name(
+                    order, scans[0].table.name, [(s.table.name, s.reading) for s in scans], token
+                )
+        return StatefulSubscriber(self._services, order, compiled, token, warnings, self._forget)
+
+    @contextmanager
+    def _counted_as_stateful(self, order: Order) -> Iterator[None]:
+        """From now on, unless it fails to open."""
         if (limits := self._engine.limits) and self._stateful[order.account] >= limits.max_stateful_queries:
             raise TooManySubscriptions(
                 f"An account may run {limits.max_stateful_queries:,} continuous queries that keep state, as "
@@ -143,17 +163,10 @@ class Hub:
             )
         self._stateful[order.account] += 1
         try:
-            compiled = await compile_order(self._services, order)
-            scans, durable = compiled.scans, self._named(order)
-            token, warnings = await stateful_starting_token(self._services, scans, since, resume, durable)
-            if not durable:
-                await self._name(
-                    order, scans[0].table.name, [(s.table.name, s.reading) for s in scans], token
-                )
+            yield
         except BaseException:
             self._stateful[order.account] -= 1
             raise
-        return StatefulSubscriber(self._services, order, compiled, token, warnings, self._forget)
 
     def _named(self, order: Order) -> Durable | None:
         """What its name remembers, if anything."""
@@ -192,7 +205,7 @@ class Hub:
     def _forget(self, subscriber: Subscriber) -> None:
         self._subscribers.remove(subscriber)
         self._discharge(subscriber.order)
-        if isinstance(subscriber, StatefulSubscriber):
+        if isinstance(subscriber, OfferingSubscriber):
             self._stateful[subscriber.order.account] -= 1
 
     async def _tick(self) -> None:

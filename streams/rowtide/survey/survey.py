@@ -70,11 +70,10 @@ class Survey:
         for task, heard in (await self._engine.heartbeats.all()).items():
             if heard.attended:
                 spoken_for[heard.heartbeat.worker][task] = heard
-        now = await self._engine.heartbeats.now() if spoken_for else 0
         return [
             LiveWorker(
                 name,
-                last_seen=now - round(1000 * min(each.age_seconds for each in tasks.values())),
+                last_seen=max(each.at for each in tasks.values()),
                 tasks=sum(task.agent_id != WORKERS for task in tasks),
                 failing=sum(each.heartbeat.status == "failing" for each in tasks.values()),
             )

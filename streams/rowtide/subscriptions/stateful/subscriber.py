@@ -1,11 +1,11 @@
-"""A subscriber whose answer is worked out for it alone, and no faster than it takes it.
+"""A subscriber with a dataflow of its own.
 
 Nothing of a run is kept. After any break the query runs again from where its tables began, and gives `reset`.
 """
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -16,7 +16,8 @@ from rowtide.queries.visibility import Horizon
 from rowtide.sql.duck import Interrupter
 from rowtide.sql.stoppable import StoppableDuck
 from rowtide.state import scratch_state
-from rowtide.subscriptions.changes import SNAPSHOT_END, Changes, Matches
+from rowtide.subscriptions.changes import SNAPSHOT_END, Matches
+from rowtide.subscriptions.offering import OfferingSubscriber
 from rowtide.subscriptions.starting import require_beginnings
 from rowtide.subscriptions.stateful.computation import Computation
 from rowtide.subscriptions.stateful.planning import Compiled
@@ -40,7 +41,7 @@ async def compile_order(services: Services, order: Order) -> Compiled:
     return compiled
 
 
-class StatefulSubscriber(Subscriber):
+class StatefulSubscriber(OfferingSubscriber):
     def __init__(
         self,
         services: Services,
@@ -52,8 +53,6 @@ class StatefulSubscriber(Subscriber):
     ) -> None:
         super().__init__(services, order, token, warnings, on_close)
         self._compiled = compiled
-        self._offered: Changes | None = None
-        self._taken = asyncio.Event()
 
     @property
     def tables(self) -> Sequence[Table]:
@@ -62,14 +61,6 @@ class StatefulSubscriber(Subscriber):
     @property
     def key(self) -> Sequence[str]:
         return self._compiled.plan.key
-
-    async def start(self, patience: float) -> None:
-        self._prepare()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                while self._task and not self._offered:
-                    self._woken.clear()
-                    await self._woken.wait()
 
     def _fits(self) -> bool:
         return self._compiled.basis.is_current(self.order.access)
@@ -82,13 +73,6 @@ class StatefulSubscriber(Subscriber):
         for scan in compiled.scans:
             Horizon.of(scan, self.token.since)
         self._compiled = compiled
-
-    def _unpack(self) -> Changes | None:
-        return self._offered
-
-    def _release(self) -> None:
-        self._offered = None
-        self._taken.set()
 
     async def _catch_up(self) -> None:
         """It goes on for as long as the plan fits."""
@@ -159,16 +143,6 @@ class StatefulSubscriber(Subscriber):
                 for step in steps:
                     matches = await self._work(partial(computation.advance, step))
                     await self._offer(matches, self._at(sources) if step is steps[-1] else self.token)
-
-    async def _offer(self, matches: Matches, after: Token) -> None:
-        """Returns once all of it has been taken."""
-        if not len(matches.rows):
-            self.token = after
-            return
-        self._offered = Changes(self.token, after, matches, 0, len(matches.rows))
-        self._taken.clear()
-        self.wake()
-        await self._taken.wait()
 
     def _at(self, sources: Sequence[SourceReader]) -> Token:
         return self._compiled.layout.moved(self.token, [source.offsets for source in sources])

@@ -3,7 +3,8 @@
 import { list } from "./statements.js";
 
 /**
- * Tables and views. Each has `id`, which is `database.table`, and a view has its row of SHOW VIEWS in `view`.
+ * Tables of every `kind`. Each has `id`, which is `database.table`, and says if it is `foreign`. A view has
+ * its row of SHOW VIEWS in `view`.
  */
 export async function listTables(signal) {
   const [tables, views] = await Promise.all([
@@ -12,7 +13,12 @@ export async function listTables(signal) {
   ]);
   const idOf = ({ database, name }) => `${database}.${name}`;
   const viewsById = new Map(views.map((view) => [idOf(view), view]));
-  return tables.map((table) => ({ ...table, id: idOf(table), view: viewsById.get(idOf(table)) }));
+  return tables.map((table) => ({
+    ...table,
+    id: idOf(table),
+    foreign: table.kind === "foreign table",
+    view: viewsById.get(idOf(table)),
+  }));
 }
 
 /** Whether a table is one that every server has. */

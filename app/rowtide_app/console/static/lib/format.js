@@ -4,6 +4,7 @@ const WHOLE = new Intl.NumberFormat("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "narrow" });
 const UNITS = Object.entries({ day: 86400, hour: 3600, minute: 60, second: 1 });
+const SPANS = Object.entries({ days: 86400, h: 3600, min: 60 });
 const UNSEEN = /[\0-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
 
 export const whole = (number) => WHOLE.format(number);
@@ -24,6 +25,13 @@ export function relative(time) {
 
 export function elapsed(milliseconds) {
   return milliseconds < 1000 ? `${Math.round(milliseconds)} ms` : `${(milliseconds / 1000).toFixed(1)} s`;
+}
+
+/** A length of time, roughly. */
+export function span(seconds) {
+  if (seconds > 0 && seconds < 1) return `${compact(seconds * 1000)} ms`;
+  const [unit, length] = SPANS.find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
+  return `${compact(seconds / length)} ${unit}`;
 }
 
 export function clipped(text, length) {

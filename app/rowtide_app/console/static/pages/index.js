@@ -4,7 +4,9 @@
 const modules = await Promise.all([
   import("./overview/page.js"),
   import("./tables/page.js"),
+  import("./producers/page.js"),
   import("./sql/page.js"),
+  import("./plans/page.js"),
   import("./logs/page.js"),
   import("./lineage/page.js"),
   import("./suspense/page.js"),

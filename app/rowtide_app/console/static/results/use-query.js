@@ -11,8 +11,8 @@ import { LiveRows } from "./live-rows.js";
 const ENDED = ["done", "failed", "stopped"];
 
 /**
- * `query` has `sql` and `kind`, and perhaps `since` and `database`. Each new object runs once. Gives `state`,
- * `result`, `warnings`, `error`, `milliseconds`, and `stop` while there is something to stop.
+ * `query` has `sql` and `kind`, and perhaps `database` and the API's other fields. Each new object runs once.
+ * Gives `state`, `result`, `warnings`, `error`, `milliseconds`, and `stop` while there is something to stop.
  */
 export function useQuery(query) {
   const [progress, setProgress] = useState({});
@@ -51,7 +51,7 @@ async function runOnce({ sql, ...options }, report, signal) {
   }
 }
 
-function follow({ sql, since, database }, report, signal) {
+function follow({ sql, parameters, since, database }, report, signal) {
   if (isStatement(sql)) {
     const error = new Error("Only a query can be continuous. Choose Latest to run this statement.");
     return report({ state: "failed", error });
@@ -62,5 +62,5 @@ function follow({ sql, since, database }, report, signal) {
     rows.apply(op, data, size);
     paint();
   }
-  subscribe({ sql, since, database }, { onChange, onStatus: report, signal });
+  subscribe({ sql, parameters, since, database }, { onChange, onStatus: report, signal });
 }

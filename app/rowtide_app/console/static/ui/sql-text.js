@@ -3,12 +3,12 @@
 import { html } from "../lib/preact.js";
 
 const KEYWORDS = new Set(
-  `add all alter and archive as asc between by cascade case check column constraint create cross database
-  default delete desc describe distinct drop else end exists explain false filter for from full grant group
-  having if ilike in inner insert interval into is join key left like limit materialized member metric not
-  null offset on or order outer over partition primary qualify replace revoke right select service set show
-  sink source subscribe table then to token true union user using values view when where window
-  with`.split(/\s+/),
+  `add all alter and archive as asc between by cache cascade case check column constraint create cross
+  database default delete desc describe distinct drop else end exists explain false filter for foreign from
+  full grant group having if ilike in inner insert interval into is join key left like limit materialized
+  member metric not null offset on or order outer over partition policy primary producer qualify replace
+  replica revoke right select service set show sink source subscribe table then to token true union user
+  using values view when where window with`.split(/\s+/),
 );
 const TOKENS = [
   /(?<comment>--.*|\/\*[^]*?(\*\/|$))/,

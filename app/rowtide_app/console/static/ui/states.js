@@ -4,10 +4,10 @@ import { html } from "../lib/preact.js";
 import { Icon, icons } from "./icons.js";
 
 const TONES = {
-  good: ["running", "live"],
-  busy: ["backfilling", "replacing", "starting", "creating", "dropping", "connecting"],
-  warning: ["retrying", "no worker", "reconnecting"],
-  bad: ["failed", "failing"],
+  good: ["running", "live", "ready"],
+  busy: ["backfilling", "replacing", "starting", "creating", "dropping", "connecting", "loading"],
+  warning: ["retrying", "no worker", "reconnecting", "lapsed", "slow", "refused"],
+  bad: ["failed", "failing", "down", "unreadable"],
 };
 
 /** Shows what `useLoad` gave. Its child is a function of the data. */

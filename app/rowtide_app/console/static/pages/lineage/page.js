@@ -70,7 +70,8 @@ function Flows({ nodes, selected, filter = "", who }) {
                 title=${who.admin ? "Nothing reads these tables yet" : "Your grants show no flows"}
                 icon=${ICON}
               >
-                Materialized views, sources, sinks, archives and metrics are drawn here.
+                Materialized views, sources, sinks, archives, metrics and foreign tables' producers are drawn
+                here.
               <//>
             `
       }
@@ -103,7 +104,7 @@ function Details({ node, nodes }) {
         <${State} state=${node.state} />
         <div class="row push">
           ${
-            ["table", "view"].includes(node.kind) &&
+            ["table", "view", "foreign table"].includes(node.kind) &&
             html`<a class="button" href=${href("tables", { name: node.name })}>Open</a>`
           }
           <${IconButton} label="Close" icon=${icons.close} onClick=${() => setParams({ node: "" })} />

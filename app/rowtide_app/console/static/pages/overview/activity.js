@@ -5,6 +5,7 @@ import { html } from "../../lib/preact.js";
 import { href } from "../../lib/route.js";
 import { Card, Listing, NOTHING, When } from "../../ui/layout.js";
 import { Sparkline } from "../../ui/sparkline.js";
+import { Empty } from "../../ui/states.js";
 import { NoTables, TableLink } from "../tables/parts.js";
 
 const MOST_SAMPLES = 90;
@@ -33,7 +34,7 @@ export function recordRates(who, tables) {
   return recorded;
 }
 
-export function Activity({ tables, rates, who }) {
+export function Activity({ tables, nodes, rates, who }) {
   const mean = (samples = []) => samples.reduce((sum, rate) => sum + rate, 0) / (samples.length || 1);
   const byRate = tables.toSorted(
     (one, other) => mean(rates.byTable.get(other.name)) - mean(rates.byTable.get(one.name)),
@@ -59,6 +60,9 @@ export function Activity({ tables, rates, who }) {
     },
   ];
   const more = html`<a href=${href("tables")}>The ${MOST_LISTED} busiest of ${tables.length}</a>`;
+  const none = nodes.length
+    ? html`<${Empty} title="Only foreign tables">Nothing is published to those, so they have no rate.<//>`
+    : html`<${NoTables} who=${who} />`;
   return html`
     <${Card} title="Activity" aside=${tables.length > MOST_LISTED ? more : "Over the last 10 seconds"}>
       ${
@@ -69,7 +73,7 @@ export function Activity({ tables, rates, who }) {
               rows=${tables.filter((each) => chosen.has(each))}
               keyOf=${({ name }) => name}
             />`
-          : html`<${NoTables} who=${who} />`
+          : none
       }
     <//>
   `;

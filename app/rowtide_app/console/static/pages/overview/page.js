@@ -27,7 +27,7 @@ function Overview({ who }) {
       <${Loaded} from=${survey}>
         ${(seen) => html`
           ${seen.tables.some(({ name }) => name === "grid.simulation") && html`<${Simulation} />`}
-          ${who.admin && seen.tables.every(({ name }) => isBuiltIn(name)) && firstSteps}
+          ${who.admin && !hasOwnTables(seen) && firstSteps}
           <${Figures} ...${seen} who=${who} />
           <div class="overview-columns">
             <div class="stack">
@@ -40,6 +40,10 @@ function Overview({ who }) {
       <//>
     <//>
   `;
+}
+
+function hasOwnTables({ tables, nodes }) {
+  return tables.some(({ name }) => !isBuiltIn(name)) || nodes.some(({ kind }) => kind === "foreign table");
 }
 
 async function look(who, signal) {

@@ -1,4 +1,4 @@
-// The kinds of query, each with an example on a table that exists.
+// The kinds of query. Those that read a log have an example, on a table that exists.
 
 import { isBuiltIn } from "../../api/catalog.js";
 import { html, useMemo } from "../../lib/preact.js";
@@ -33,7 +33,10 @@ export const KINDS = [
     meaning: "Each new tuple, as it comes",
     example: (table) => ({ sql: `SELECT * FROM ${table}` }),
   },
+  { kind: "static", label: "Static", meaning: "What its producers give when asked" },
 ];
+
+export const KIND_OPTIONS = KINDS.map(({ kind, label, meaning }) => [kind, label, meaning]);
 
 /** `tables` are rows of SHOW ACTIVITY. */
 export function KindsOfQuery({ tables }) {
@@ -51,7 +54,8 @@ export function KindsOfQuery({ tables }) {
       </a>
     `;
   };
-  return html`<nav class="kinds" aria-label="Kinds of query">${KINDS.map(card)}</nav>`;
+  const cards = KINDS.filter(({ example }) => example).map(card);
+  return html`<nav class="kinds" aria-label="Kinds of query">${cards}</nav>`;
 }
 
 /** The busiest of the user's own tables, if there is one. */

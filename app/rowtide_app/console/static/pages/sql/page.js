@@ -5,13 +5,14 @@ import { href, setParams } from "../../lib/route.js";
 import { isSubscribe, onlyReads } from "../../lib/sql.js";
 import { Result } from "../../results/result.js";
 import { useQuery } from "../../results/use-query.js";
-import { Button, Choice, Field, Select } from "../../ui/controls.js";
+import { Button, Choice } from "../../ui/controls.js";
 import { icons } from "../../ui/icons.js";
 import { Page } from "../../ui/layout.js";
 import { SqlEditor } from "../../ui/sql-text.js";
 import { Loaded, Notice } from "../../ui/states.js";
 import { copy } from "../../ui/toasts.js";
-import { KINDS, KindsOfQuery } from "./kinds.js";
+import { KINDS, KIND_OPTIONS, KindsOfQuery } from "./kinds.js";
+import { Database, Span, Tolerance, toleranceOf } from "./options.js";
 
 export default {
   path: "sql",
@@ -20,8 +21,6 @@ export default {
   icon: "m2.5 4 4 4-4 4M8.5 12.5h5",
   Page: ({ params, visit }) => html`<${Sql} key=${visit} params=${params} />`,
 };
-
-const KIND_OPTIONS = KINDS.map(({ kind, label, meaning }) => [kind, label, meaning]);
 
 function Sql({ params }) {
   const [arrivedWith] = useState(params.sql);
@@ -74,13 +73,23 @@ function Sql({ params }) {
   });
 
   const link = () => new URL(href("sql", { ...params, sql }), location.href).href;
-  const names = new Set(["main", ...(databases.data ?? []).map(({ name }) => name)]);
+  const isLive = kind === "continuous";
+  const actions = html`
+    ${!isLive && html`<a class="button quiet" href=${href("plans", { ...params, sql })}>Explain</a>`}
+    <${Button} tone="quiet" onClick=${() => copy(link())}>Copy link<//>
+  `;
+  const since = html`<${Span}
+    label="Since"
+    name="since"
+    params=${params}
+    placeholder=${isLive ? "now" : "the start"}
+  />`;
   return html`
     <${Page}
       fill
       title="SQL"
       about="In a ${kind} query, a table means ${meaning.toLowerCase()}."
-      actions=${html`<${Button} tone="quiet" onClick=${() => copy(link())}>Copy link<//>`}
+      actions=${actions}
     >
       <form ref=${form} class="query" onSubmit=${submit}>
         <${SqlEditor}
@@ -90,29 +99,12 @@ function Sql({ params }) {
         />
         <div class="row wrap">
           <${Choice} label="Kind of query" options=${KIND_OPTIONS} value=${kind} onChange=${chooseKind} />
-          <${Field} label="Since" inline>
-            <input
-              size="8"
-              placeholder=${kind === "continuous" ? "now" : "the start"}
-              list="spans"
-              value=${params.since ?? ""}
-              onInput=${(event) => setParams({ since: event.target.value })}
-            />
-          <//>
-          <datalist id="spans">
-            ${["1m", "10m", "1h", "1d"].map((span) => html`<option value=${span} />`)}
-          </datalist>
-          <${Field} label="Database" inline>
-            <${Select}
-              options=${[...names]}
-              value=${params.database ?? "main"}
-              onChange=${(database) => setParams({ database })}
-            />
-          <//>
+          ${kind !== "static" && since} ${!isLive && html`<${Tolerance} params=${params} />`}
+          <${Database} databases=${databases.data} params=${params} />
           <div class="row push">
             ${run.stop && html`<${Button} icon=${icons.stop} onClick=${run.stop}>Stop<//>`}
             <${Button} type="submit" tone="primary" icon=${icons.play} aria-keyshortcuts="Control+Enter">
-              Run<kbd class="optional" aria-hidden="true">Ctrl Enter</kbd>
+              Run<kbd aria-hidden="true">Ctrl Enter</kbd>
             <//>
           </div>
         </div>
@@ -122,9 +114,10 @@ function Sql({ params }) {
   `;
 }
 
-function queryOf({ sql = "", kind, since, database }) {
+function queryOf({ sql = "", kind, since, database, ...others }) {
   const asked = KINDS.some((each) => each.kind === kind) ? kind : "latest";
-  return { sql, kind: isSubscribe(sql) ? "continuous" : asked, since: since?.trim() || undefined, database };
+  const query = { sql, kind: isSubscribe(sql) ? "continuous" : asked, database, ...toleranceOf(others) };
+  return query.kind === "static" ? query : { ...query, since: since?.trim() || undefined };
 }
 
 function Start({ waiting }) {

@@ -21,6 +21,8 @@ const TABS = [
   { id: "versions", label: "Versions", View: Versions },
   { id: "producers", label: "Producers", View: Producers },
 ];
+// It has no log, and so no schemas in the registry.
+const FOREIGN_TABS = TABS.filter(({ id }) => id !== "versions");
 
 function Tables({ params, who }) {
   const tables = useLoad(listTables, [], { every: 5000 });
@@ -45,7 +47,7 @@ function Browser({ tables, params }) {
       href=${href("tables", { name: each.id, tab: params.tab, filter: params.filter })}
       aria-current=${each === table ? "true" : null}
     >
-      <${Icon} path=${each.view ? icons.view : icons.table} /><span class="clip">${each.name}</span>
+      <${Icon} path=${icons[each.kind]} /><span class="clip">${each.name}</span>
     </a>
   `;
   const databases = [...Map.groupBy(matching, ({ database }) => database)];
@@ -76,13 +78,13 @@ function Browser({ tables, params }) {
 }
 
 function Table({ table, params }) {
-  const { id, view } = table;
-  const query = { sql: `SELECT * FROM ${plainTable(id)}` };
+  const { id, kind, view, foreign } = table;
+  const query = { sql: `SELECT * FROM ${plainTable(id)}`, kind: foreign && "static" };
   const facts = [
     ["Key", table.key ?? "none"],
     ["Event time", table.event_time],
     ["Latest kept for", table.latest_retention],
-    ["History kept for", table.history_retention ?? "ever"],
+    ["History kept for", !foreign && (table.history_retention ?? "ever")],
     ["Lag", view?.lag],
   ];
   return html`
@@ -90,19 +92,17 @@ function Table({ table, params }) {
       <div class="detail-head">
         <div class="row wrap">
           <h2>${id}</h2>
-          <span class="tag">${view ? "view" : "table"}</span>
+          <span class="tag">${kind}</span>
           <${State} state=${view?.state} />
           <div class="row push">
-            <a class="button" href=${href("lineage", { node: `${view ? "view" : "table"}:${id}` })}>
-              Lineage
-            </a>
+            <a class="button" href=${href("lineage", { node: `${kind}:${id}` })}>Lineage</a>
             <a class="button" href=${href("sql", query)}>Query</a>
           </div>
         </div>
         <${Facts} facts=${facts} />
         ${view?.error && html`<${Notice} tone="bad">${view.error}<//>`}
       </div>
-      <${Tabs} tabs=${TABS} table=${table} params=${params} />
+      <${Tabs} tabs=${foreign ? FOREIGN_TABS : TABS} table=${table} params=${params} />
     </div>
   `;
 }

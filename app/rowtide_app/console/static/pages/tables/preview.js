@@ -8,7 +8,7 @@ import { useQuery } from "../../results/use-query.js";
 import { Button } from "../../ui/controls.js";
 
 export function Preview({ table, params }) {
-  const live = Boolean(params.live);
+  const live = Boolean(params.live) && !table.foreign;
   const [refreshes, setRefreshes] = useState(0);
   const query = useMemo(() => {
     const name = quoteTable(table.id);
@@ -18,16 +18,15 @@ export function Preview({ table, params }) {
   const byKey = table.key && `${table.key.split(", ")[0]} asc`;
   const run = useQuery(query);
   const refresh = html`<${Button} tone="quiet" onClick=${() => setRefreshes(refreshes + 1)}>Refresh<//>`;
+  const follow = html`
+    <label class="check">
+      <input type="checkbox" checked=${live} onChange=${() => setParams({ live: live ? "" : "yes" })} />Follow
+      changes
+    </label>
+  `;
   return html`
     <${Result} run=${run} params=${{ ...params, sort: params.sort || byKey }}>
-      <label class="check">
-        <input
-          type="checkbox"
-          checked=${live}
-          onChange=${() => setParams({ live: live ? "" : "yes" })}
-        />Follow changes
-      </label>
-      ${!(live && run.stop) && refresh}
+      ${!table.foreign && follow} ${!(live && run.stop) && refresh}
     <//>
   `;
 }

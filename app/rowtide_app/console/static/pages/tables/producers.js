@@ -1,4 +1,4 @@
-// Who has published to a table lately, going by the origins in its history.
+// Who has published to a table lately, going by the origins in its history. A foreign table's are registered.
 
 import { execute } from "../../api/statements.js";
 import { whole } from "../../lib/format.js";
@@ -9,6 +9,7 @@ import { quoteTable } from "../../lib/sql.js";
 import { Field, Select } from "../../ui/controls.js";
 import { Card, Listing, When } from "../../ui/layout.js";
 import { Empty, Loaded, NotGranted, Notice, Warnings } from "../../ui/states.js";
+import { Registry } from "../producers/registry.js";
 
 const MOST_LISTED = 200;
 const SPANS = [
@@ -28,6 +29,7 @@ const COLUMNS = [
 ];
 
 export function Producers({ table, params }) {
+  if (table.foreign) return html`<${Registry} table=${table.id} params=${params} />`;
   if (table.view) {
     return html`<${Empty} title="Its query is its only producer">Workers keep a view from what it reads.<//>`;
   }
