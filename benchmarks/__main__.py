@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import archives, ours, peers, views, workload
+from benchmarks import mediation as mediating
 from benchmarks import replication as copying
 from benchmarks.measuring import alone
 from benchmarks.serving import latency as probes
@@ -179,6 +180,29 @@ def replication(logs: dict[str, str], broker: Broker, folder: Path) -> None:
         row(name, f"{reached:,.0f}", *_milliseconds(lags, ",.0f"), f"{megabytes:,.0f}" if megabytes else "")
 
 
+def mediation(logs: dict[str, str], broker: Broker, folder: Path, *, rows: int, count: int) -> None:
+    # The choice is made in memory, so it is the same on either log.
+    url = next(iter(logs.values()))
+    alone(mediating.register, url, folder, count)
+    header(f"One producer among {count:,}, ms", "Median", "p99")
+    first, whole = alone(mediating.querying, url, count)
+    for name, times in (alone(mediating.choosing, url, count) | {"The whole query": whole}).items():
+        row(name, *(f"{time:.2f}" for time in times))
+    row("Connecting, and a process's first query", f"{first:,.0f}", "")
+    alone(mediating.detach, url)
+    with mediating.accounts(rows):
+        header(f"Lookup in {rows:,} rows of PostgreSQL, ms", "Median", "p99", "Added to the median")
+        found = {"psycopg": (peer := alone(mediating.direct_lookup, rows))}
+        for name, log in logs.items():
+            alone(mediating.attach, log)
+            found[name] = alone(mediating.lookup, log, None, rows)
+            with serve(log) as server:
+                found[f"{name}, through a server"] = alone(mediating.lookup, server.url, server.token, rows)
+            alone(mediating.detach, log)
+    for name, times in found.items():
+        row(name, *(f"{time:.2f}" for time in (*times, times.median - peer.median)))
+
+
 def _under_load(title: str, logs: dict[str, str], load: Callable[..., Awaitable[loads.Outcome]]) -> None:
     header(title, "A second", "Median lag, ms", "p99", "Server's cores", "Peak memory, MB")
     for name, log in (*logs.items(), (BARE, None)):
@@ -206,11 +230,16 @@ def main() -> None:
         churn,
         latency,
         replication,
+        mediation,
     )
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=benchmarks, nargs="+", default=benchmarks)
-    only = parser.parse_args().only
+    parser.add_argument("--foreign-rows", type=int, default=10_000_000, help="for mediation")
+    parser.add_argument("--foreign-producers", type=int, default=10_000, help="for mediation")
+    given = parser.parse_args()
+    only = given.only
+    benchmarks["mediation"] = partial(mediation, rows=given.foreign_rows, count=given.foreign_producers)
 
     libraries = ", ".join(f"{name} {version(name)}" for name in ("aiokafka", "fastavro", "duckdb", "pyarrow"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}")

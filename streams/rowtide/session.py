@@ -13,6 +13,7 @@ from rowtide.backend import Options
 from rowtide.catalog import Table
 from rowtide.errors import InputError, QueryError
 from rowtide.log_registry import LogRegistry
+from rowtide.mediation.writes import ForeignTarget
 from rowtide.publishing.log_target import LogTarget, Sender
 from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target
@@ -117,7 +118,7 @@ class Session:
         await self.engine.catalog.refresh()
         return self.access.table(name)
 
-    async def target(self, name: TableName) -> LogTarget:
+    async def target(self, name: TableName) -> LogTarget | ForeignTarget:
         return self.target_for(await self.table(name)).for_rows()
 
     async def with_target(
@@ -125,7 +126,9 @@ class Session:
     ) -> Published:
         return await publish(await self.target(name))
 
-    def target_for(self, table: Table, version: int = -1) -> LogTarget:
+    def target_for(self, table: Table, version: int = -1) -> LogTarget | ForeignTarget:
+        if table.is_foreign:
+            return ForeignTarget(self.host.mediator, self.host.committer, self.access, table)
         return LogTarget(self.engine, self.host.committer, self._sender, table, version)
 
     async def schema_id(self, text: str) -> int:

@@ -51,6 +51,9 @@ class Reading(BaseModel, extra="forbid"):
     version: str | None = Field(default=None, description="The SDK's: what its tuples were checked against.")
     newest: bool = Field(default=False, description="The SDK's: refuse any but the newest version.")
     digest: str = Field(default="", max_length=64, description="The SDK's: of its rows as they were given.")
+    atomic: bool = Field(
+        default=True, description="False lets rows go to several producers of a foreign table."
+    )
 
 
 class Published(BaseModel):
@@ -99,7 +102,7 @@ async def publish(table: str, request: Request, once: Once) -> Published:
                 await uploads.add(publication, rows, caller.host, small=small)
             except InputError as error:
                 raise InputError(_in_terms_of_http(str(error))) from None
-    published = await publication.commit(target, once=once)
+    published = await publication.commit(target, atomic=reading.atomic or not found.is_foreign, once=once)
     metrics_of(request).count_published(found, max(0, published.published - published.repeated))
     return Published(**published._asdict(), repeated=published.repeated)
 

@@ -18,6 +18,12 @@ def find(held: Sequence[Held], name: str) -> Held | None:
     return min(alike, key=lambda each: each.name != name, default=None)
 
 
+def keeps(target: Target, held: Held, column: Column, wanted: str) -> bool:
+    """Whether it would keep each of the column's values, or else refuse it. `wanted` is its usual type."""
+    rounds = held.scale is not None and held.scale < scale_of(column)
+    return target.covers(held.type, wanted) or (not rounds and target.takes(held, column))
+
+
 class Fitting:
     """MySQL commits each statement of DDL by itself, so any step may be the last, and may be repeated."""
 
@@ -97,8 +103,7 @@ class Fitting:
 
     def _require_fit(self, held: Held, column: Column) -> None:
         wanted = self._types[column.name]
-        rounds = held.scale is not None and held.scale < scale_of(column)
-        if not self._target.covers(held.type, wanted) and (rounds or not self._target.takes(held, column)):
+        if not keeps(self._target, held, column, wanted):
             raise self._misfit(
                 f"its {held.name} is {held.type}, which would not keep every {column.sql_type}",
                 f"Make it {wanted}",

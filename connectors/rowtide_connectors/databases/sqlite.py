@@ -18,7 +18,7 @@ from rowtide_connectors.databases.held import Held
 from rowtide_connectors.databases.sink import DatabaseSink
 from rowtide_connectors.databases.target import Clash, Target, UnfitValue
 from rowtide_connectors.sqlite import values as mixed
-from rowtide_connectors.sqlite.database import locate
+from rowtide_connectors.sqlite.database import affinity_of, locate
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.datatypes import NESTED, TEMPORAL, Kind
 
@@ -29,14 +29,6 @@ _NATIVE = re.compile(r"([a-z]\w*( [a-z]\w*)* ?(\(\d+(, ?\d+)?\))?)?", re.IGNOREC
 _CONSTRAINTS = re.compile(
     r"\b(as|check|collate|constraint|default|deferrable|generated|not|null|primary|references|unique)\b", re.I
 )
-_AFFINITIES = {
-    "INT": "NUMERIC",
-    "CHAR|CLOB|TEXT": "TEXT",
-    "BLOB|^$": "BLOB",
-    "REAL|FLOA|DOUB": "REAL",
-    "": "NUMERIC",
-}
-"""In SQLite's order. INTEGER stores values just as NUMERIC does."""
 _PLAIN = {Kind.BOOLEAN: "BOOLEAN", Kind.INTEGER: "INTEGER", Kind.FLOAT: "REAL", Kind.BLOB: "BLOB"}
 _DIGITS_OF_A_REAL = 15
 _OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "NOMEM", "PROTOCOL", "READONLY_DBMOVED")
@@ -101,7 +93,7 @@ class SQLite(Target):
             'SELECT name, type, "notnull" OR pk, dflt_value IS NOT NULL OR hidden FROM pragma_table_xinfo(?)'
         )
         return [
-            Held(name, type_, not required, has_default or self._is_row_id(name), _affinity(type_))
+            Held(name, type_, not required, has_default or self._is_row_id(name), affinity_of(type_))
             for name, type_, required, has_default in self.run(described, self.name).all()
         ]
 
@@ -130,7 +122,7 @@ class SQLite(Target):
         return native if _NATIVE.fullmatch(native) and not _CONSTRAINTS.search(native) else None
 
     def covers(self, held: str, wanted: str) -> bool:
-        return _affinity(held) == _affinity(wanted)
+        return affinity_of(held) == affinity_of(wanted)
 
     def takes(self, held: Held, column: Column) -> bool:
         kind = column.field.type.kind
@@ -141,8 +133,8 @@ class SQLite(Target):
     def retype(self, held: Held, wanted: str) -> None:
         """SQLite cannot, so a new column takes the old one's place, unless an index has that."""
         name = self.quote(held.name)
-        value = f"CAST({name} AS BLOB)" if _affinity(wanted) == "BLOB" else name
-        if _affinity(wanted) == "TEXT" and (scale := re.search(r",(\d+)\)", held.type)):
+        value = f"CAST({name} AS BLOB)" if affinity_of(wanted) == "BLOB" else name
+        if affinity_of(wanted) == "TEXT" and (scale := re.search(r",(\d+)\)", held.type)):
             value = f"iif({name} IS NULL, NULL, printf('%.{scale[1]}f', {name}))"
         self.alter(f"ADD COLUMN _rowtide_new {wanted}")
         self.run(f"UPDATE {self.table} SET _rowtide_new = {value}")
@@ -189,10 +181,6 @@ class SQLite(Target):
     def _is_row_id(self, name: str) -> bool:
         key = self.run("SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk", self.name).all()
         return [tuple(each) for each in key] == [(name, "INTEGER")]
-
-
-def _affinity(declared: str) -> str:
-    return next(affinity for words, affinity in _AFFINITIES.items() if re.search(words, declared.upper()))
 
 
 def _number(value: Decimal, held: Held) -> int | float:

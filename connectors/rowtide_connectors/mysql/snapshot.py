@@ -82,7 +82,7 @@ class Snapshot:
     def _changes(self, rows: list[Sequence[bytes | None]]) -> Changes[Any]:
         shape, columns = self._table.shape, zip(self._table.chosen, zip(*rows, strict=True), strict=True)
         return Changes(
-            shape.name, pa.record_batch({each.name: _array(each, values) for each, values in columns})
+            shape.name, pa.record_batch({each.name: array_of(each, values) for each, values in columns})
         )
 
 
@@ -104,7 +104,7 @@ def _needs_lock(server: Server, table: Table) -> bool:
     return not (server.is_mariadb and table.has_snapshots)
 
 
-def _array(column: Defined, values: Sequence[bytes | None]) -> pa.Array:
+def array_of(column: Defined, values: Sequence[bytes | None]) -> pa.Array:
     if family := FAMILIES.get(column.kind):
         # An address has several spellings, and the binlog has none.
         packed = (value and socket.inet_pton(family, value.decode()) for value in values)

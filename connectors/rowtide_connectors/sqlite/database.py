@@ -1,5 +1,6 @@
 """The application's file, on which no lock is held for more than a moment."""
 
+import re
 import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,14 @@ _SCHEME = "sqlite:///"
 _READ_PATIENCE_SECONDS = 30
 _WRITE_PATIENCE_SECONDS = 1
 _BATCH_BYTES = 4 * 2**20
+_AFFINITIES = {
+    "INT": "NUMERIC",
+    "CHAR|CLOB|TEXT": "TEXT",
+    "BLOB|^$": "BLOB",
+    "REAL|FLOA|DOUB": "REAL",
+    "": "NUMERIC",
+}
+"""In SQLite's order. INTEGER stores values just as NUMERIC does."""
 
 
 def path_of(url: str) -> Path:
@@ -41,6 +50,10 @@ def quoted(name: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def affinity_of(declared: str) -> str:
+    return next(affinity for words, affinity in _AFFINITIES.items() if re.search(words, declared.upper()))
 
 
 def is_busy(error: Exception) -> bool:

@@ -32,8 +32,12 @@ async def require_granted(engine: Engine, sight: Sight, tuples: Outgoing, user: 
             arrivals = replaced.times_and_arrivals()[1]
             others = await asyncio.to_thread(_outside, engine, sight, replaced.values, arrivals)
             replacing = flags(pc.is_in(keys, replaced.keys.filter(others)))
+    refuse_outside(sight, outside, replacing, user)
+
+
+def refuse_outside(sight: Sight, outside: Mask, replacing: Mask, user: str) -> None:
     if rows := np.flatnonzero(outside | replacing)[:_MOST_REFUSALS].tolist():
-        limit = f"outside what {user} may publish to {table.name}: {_granted(sight)}"
+        limit = f"outside what {user} may publish to {sight.table.name}: {_granted(sight)}"
         reasons = {True: f"it is {limit}", False: f"it would replace one that is {limit}"}
         refusals = [Refusal("row", row + 1, None, reasons[bool(outside[row])], b"") for row in rows]
         raise RowsForbidden(refusals, "Nothing was published.")
@@ -41,12 +45,16 @@ async def require_granted(engine: Engine, sight: Sight, tuples: Outgoing, user: 
 
 def _outside(engine: Engine, sight: Sight, values: pa.Array, arrivals: np.ndarray) -> Mask:
     rows, readable, _ = engine.tuples.decode(sight.table, values, arrivals)
+    outside = np.ones(len(values), bool)
+    outside[readable] = outside_grants(sight, rows)
+    return outside
+
+
+def outside_grants(sight: Sight, rows: pa.RecordBatch) -> Mask:
     covered = np.zeros(len(rows), bool)
     for share, met in sight.coverage(rows).items():
         covered |= met & _at_defaults(sight, rows, besides=share.columns)
-    outside = np.ones(len(values), bool)
-    outside[readable] = ~covered
-    return outside
+    return ~covered
 
 
 def _at_defaults(sight: Sight, rows: pa.RecordBatch, *, besides: frozenset[str]) -> Mask:

@@ -24,6 +24,8 @@ class Request(NamedTuple):
     """Rowtide filters again, so a source may give more rows than these, but never fewer."""
     limit: int | None = None
     """Only a source that applies all of `where`, with just its meaning, may stop after so many."""
+    key: Sequence[str] = ()
+    """Columns that are relied on to be unique. If they have ceased to be, it must fail."""
 
 
 class Found(NamedTuple):
@@ -61,8 +63,8 @@ class Foreign(Driver, ABC):
         """Text that differs whenever its rows do, if that can be told cheaply."""
         return None
 
-    def write(self, changes: Changes[pa.RecordBatch]) -> None:
-        """All or none of them, durably. They are in the source's names."""
+    def write(self, shape: Shape, changes: Changes[pa.RecordBatch]) -> None:
+        """All or none of them, durably. They are in the source's names, and no two have one key."""
         raise ConnectorError("It can only be read.")
 
     @classmethod

@@ -1,6 +1,7 @@
 """Caches of foreign tables."""
 
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from rowtide.catalog import Table
@@ -26,6 +27,10 @@ class Caches:
     async def offer(self, cache: Member, original: Supplier, need: Need, max_staleness: float) -> Offer:
         """Of one producer's rows. The need is known to be within the cache's predicate and columns."""
         raise Unsuitable("is not supported")
+
+    def writing(self, table: Table, producer: Producer) -> AbstractAsyncContextManager[None]:
+        """Goes round a write to its source."""
+        return nullcontext()
 
     async def close(self) -> None:
         pass

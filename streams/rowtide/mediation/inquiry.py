@@ -142,7 +142,11 @@ class Inquiry:
                 route.need = need = await asyncio.to_thread(self._need, scan, limit)
                 roster = await self._mediator.roster(scan.table)
                 route.supply = Supply(
-                    self._mediator, roster, _with_grants(need, scan), self.tolerance.max_staleness
+                    self._mediator,
+                    roster,
+                    _with_grants(need, scan),
+                    self.tolerance.max_staleness,
+                    uses_copies=not any(each.deleting for each in self.plan.scans),
                 )
             elif archives_of(catalog, scan):
                 route.need = need = await asyncio.to_thread(self._need, scan, limit)

@@ -119,7 +119,11 @@ class Connections:
             except BaseException:
                 self._abandon(connection)
                 raise
-            self._keep(entry, connection)
+            if is_repeatable:
+                self._keep(entry, connection)
+            else:
+                # Each such call makes its own, so keeping them would pile them up.
+                self._retire(connection)
 
     async def _end_early(self, entry: Producer, connection: _Connection) -> None:
         try:

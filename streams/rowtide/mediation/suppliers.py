@@ -133,6 +133,7 @@ class Supplier:
             [replace(column, name=own[column.name]) for column in columns],
             where.renamed(own),
             need.limit if where.is_exact else None,
+            [own[name] for name in self.entry.key if self.table.definition.key],
         )
 
     def _fitted(self, given: Given, need: Need) -> pa.RecordBatch:

@@ -30,7 +30,15 @@ _ORDER = {"cache": 0, "replica": 1, "producer": 2}
 class Supply:
     """Every row is in hand before the query runs, so a source that fails halfway leaves nothing behind."""
 
-    def __init__(self, mediator: Mediator, roster: Roster, need: Need, max_staleness: float) -> None:
+    def __init__(
+        self,
+        mediator: Mediator,
+        roster: Roster,
+        need: Need,
+        max_staleness: float,
+        *,
+        uses_copies: bool = True,
+    ) -> None:
         self.roster = roster
         self.wanted = roster.wanted(need.where)
         self.decisions: list[Decision] = []
@@ -43,6 +51,7 @@ class Supply:
         self._need = need
         self._mediator = mediator
         self._max_staleness = max_staleness
+        self._uses_copies = uses_copies
         self._parts: list[Spool] = []
 
     async def gather(self, *, only_explaining: bool = False) -> None:
@@ -68,7 +77,8 @@ class Supply:
 
     async def _part(self, producer: Member, only_explaining: bool) -> Spool:
         failures: dict[str, Unanswered] = {}
-        choices = sorted([*self.roster.copies_of(producer), producer], key=self._rank)
+        copies = self.roster.copies_of(producer) if self._uses_copies else []
+        choices = sorted([*copies, producer], key=self._rank)
         for at, choice in enumerate(choices):
             entry, began = choice.entry, time.monotonic()
             if entry.id in failures:

@@ -57,6 +57,12 @@ class Committer:
             self._working = asyncio.create_task(self._work())
         return await publish.outcome
 
+    async def has_receipt(self, once: Idempotency) -> bool:
+        """Whether its sequence has been used or passed. Call it only after an `append`."""
+        assert self._receipts
+        notes = (await self._receipts.about([once.key]))[once.key]
+        return any(note.content.get("sequence", -1) >= once.sequence for note in notes)
+
     async def close(self) -> None:
         await cancel_all(filter(None, [self._working]))
         for publish in self._waiting:

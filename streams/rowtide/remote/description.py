@@ -27,6 +27,7 @@ class TableDescription(BaseModel):
     computed_defaults: dict[str, str]
     options: dict[str, Any]
     may_suspend: bool = Field(description="Whether the account may publish with on_error=suspend.")
+    is_foreign: bool = False
 
     @classmethod
     def of(cls, table: TableDefinition, *, id: str, version: str, may_suspend: bool) -> Self:
@@ -41,6 +42,7 @@ class TableDescription(BaseModel):
             computed_defaults=dict(table.computed_defaults),
             options=table.options.model_dump(exclude_none=True),
             may_suspend=may_suspend,
+            is_foreign=table.is_foreign,
         )
 
     def definition(self) -> TableDefinition:
@@ -54,4 +56,5 @@ class TableDescription(BaseModel):
             TableOptions.model_validate(
                 {k: v for k, v in self.options.items() if k in TableOptions.model_fields}
             ),
+            is_foreign=self.is_foreign,
         )

@@ -73,6 +73,8 @@ class RemoteTarget:
         given, self._first_key = once or self._first_key, None
         with nullcontext(given) if given else self._keys.borrow() as key:
             query = {"version": self._description.version, "newest": self._is_guess, "digest": key.digest}
+            if self.definition.is_foreign:
+                query["atomic"] = atomic
             answer = await self._transport.call(
                 "POST",
                 f"{table_path(self.definition.name)}/tuples?{urlencode(query)}",

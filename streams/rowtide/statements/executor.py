@@ -12,6 +12,7 @@ from sqlglot import exp
 from rowtide.backend import Options
 from rowtide.catalog import Table
 from rowtide.errors import Error, NotFound, QueryError
+from rowtide.mediation.writes import ForeignTarget
 from rowtide.publishing.publication import ATOMIC_BYTES, Publication
 from rowtide.publishing.publisher import begin
 from rowtide.publishing.targets import Target
@@ -279,24 +280,31 @@ class Executor:
         table = self._table(delete.this)
         self._access.deletable(table)
         target = self._session.target_for(table)
-        query = writing.doomed_rows(delete, table.definition)
+        columns = await target.identifying_columns() if isinstance(target, ForeignTarget) else ()
+        query = writing.doomed_rows(delete, table.definition, columns)
         doomed = await self._queries.run(
             query, self._bindings, "latest", self._access, self._session.database, deleting=True
         )
+        if isinstance(target, ForeignTarget):
+            await target.delete(doomed, self._options.once)
+            return _counted(len(doomed), doomed)
         publication = await begin(self._session, target)
         await asyncio.to_thread(publication.add_encoded, writing.tombstones(doomed, table.definition))
         return await self._commit(publication, target, doomed)
 
     async def _commit(self, publication: Publication, target: Target, chosen: Result | None) -> Result:
-        """The result has the warnings of the query that chose the rows."""
         once = self._options.once
         if once and publication.size > ATOMIC_BYTES:
             # Run again, it may find other rows, so a repeat cannot go on after the steps that were kept.
             once = replace(once, digest=uuid.uuid4().hex)
-        count = (await publication.commit(target, once=once)).published
-        result = Result.of_rows([{"count": count}], count="int64")
-        result.warnings += () if chosen is None else chosen.warnings
-        return result
+        return _counted((await publication.commit(target, once=once)).published, chosen)
+
+
+def _counted(count: int, chosen: Result | None) -> Result:
+    """It has the warnings of the query that chose the rows."""
+    result = Result.of_rows([{"count": count}], count="int64")
+    result.warnings += () if chosen is None else chosen.warnings
+    return result
 
 
 def _refuse(statement: Statement) -> NoReturn:

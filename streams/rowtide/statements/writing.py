@@ -84,14 +84,14 @@ class ValuesRows:
         return self._rows
 
 
-def doomed_rows(delete: exp.Delete, table: TableDefinition) -> Statement:
-    """The latest query for the keys and times of the rows that a DELETE names."""
+def doomed_rows(delete: exp.Delete, table: TableDefinition, columns: Sequence[str] = ()) -> Statement:
+    """The latest query for the rows that a DELETE names: for these columns, or else their keys and times."""
     extra = clauses_beyond(delete, "this", "where", "with_") + clauses_beyond(
         delete.this, "this", "db", "alias"
     )
     for clause in extra:
         raise QueryError(f"DELETE does not support {clause}. Put other tables in a subquery in WHERE.")
-    if not table.key:
+    if not (table.key or columns):
         raise QueryError(
             f"{table.name} has no primary key, so it has no rows to delete. Set history_retention."
         )
@@ -100,7 +100,8 @@ def doomed_rows(delete: exp.Delete, table: TableDefinition) -> Statement:
         f" AS {quote(delete.this.alias)}" if delete.this.alias else ""
     )
     where = f"WHERE {source(delete.args['where'].this)}" if delete.args.get("where") else ""
-    return parse_one(f"{_ctes(delete)} SELECT {', '.join(map(quote, table.key))}, _ts FROM {target} {where}")
+    selected = ", ".join(map(quote, columns or (*table.key, "_ts")))
+    return parse_one(f"{_ctes(delete)} SELECT {selected} FROM {target} {where}")
 
 
 def selected_rows(insert: exp.Insert) -> Statement:
