@@ -17,6 +17,7 @@ from rowtide.survey.survey import Survey
 from rowtide.tasks import cancel_all
 from rowtide_agents.holds import holds
 from rowtide_agents.idleness import lag_of
+from rowtide_agents.placement.metrics import compliance_families
 
 _LONGEST_LABEL = 200
 _HOLD_SECONDS = 1
@@ -53,7 +54,13 @@ async def of_deployment(
         await engine.catalog.refresh()
         return await part(engine, survey)
 
-    parts = _of_workers, _of_agents, _of_tables, partial(_of_connectors, with_errors=with_errors)
+    parts = (
+        _of_workers,
+        _of_agents,
+        _of_tables,
+        _of_policies,
+        partial(_of_connectors, with_errors=with_errors),
+    )
     tasks, families, is_whole = [asyncio.create_task(measure(part)) for part in parts], [], True
     try:
         await asyncio.wait(tasks, timeout=patience)
@@ -108,6 +115,10 @@ async def _of_tables(engine: Engine, survey: Survey) -> _Part:
         _gauge("suspense_entries", "Waiting to be settled.", "table", suspended),
     ]
     return _Part(families, None not in (*tuples.values(), *suspended.values()))
+
+
+async def _of_policies(engine: Engine, survey: Survey) -> _Part:
+    return _Part(await compliance_families(engine))
 
 
 async def _of_connectors(engine: Engine, survey: Survey, *, with_errors: bool) -> _Part:

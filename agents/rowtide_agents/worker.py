@@ -20,6 +20,7 @@ from rowtide.errors import (
     TopicGone,
 )
 from rowtide.heartbeats import WORKERS, TaskName
+from rowtide.host import Host
 from rowtide.log import Membership, Partition, Topic
 from rowtide.mediation.on_demand.topics import clear_old
 from rowtide.suspense.entries import ENTRY
@@ -30,6 +31,7 @@ from rowtide_agents.holds import Hold, holds
 from rowtide_agents.idleness import Idleness, is_behind
 from rowtide_agents.metrics import WorkerMetrics
 from rowtide_agents.pace import Turns
+from rowtide_agents.placement.agent import keep_placing, place, seat_of
 from rowtide_agents.pulse import Pulse
 from rowtide_agents.retention import trim_table
 from rowtide_agents.roster import AnyAgent, built_in_agents
@@ -68,12 +70,22 @@ class Worker:
 
     async def run(self) -> None:
         """Work until cancelled, through any outage of the log."""
+
+        async def take_share() -> None:
+            await self._take_share(membership)
+            if seat_of(self._engine.catalog) not in membership.assigned:
+                await cancel_all(placing)
+                placing.clear()
+            elif not placing:
+                placing.append(asyncio.create_task(keep_placing(self._engine)))
+
+        placing: list[asyncio.Task[None]] = []
         async with self._engine.log.join(GROUP) as membership, self._pulse.beating():
             housekeeping = asyncio.create_task(_repeat(self.keep_house, _HOUSEKEEPING_SECONDS))
             try:
-                await _repeat(lambda: self._take_share(membership), _TICK_SECONDS)
+                await _repeat(take_share, _TICK_SECONDS)
             finally:
-                await cancel_all([housekeeping, *self._tasks.values()])
+                await cancel_all([housekeeping, *placing, *self._tasks.values()])
 
     async def run_until_idle(self) -> None:
         """Work until every agent, here or on another worker, has caught up. Raises if one cannot."""
@@ -89,6 +101,10 @@ class Worker:
         async with self._engine.log.join(GROUP) as membership, self._pulse.beating():
             try:
                 await Idleness(self._engine, look).wait()
+                if seat_of(self._engine.catalog) in membership.assigned:
+                    async with Host.borrowing(self._engine) as host:
+                        await place(host.session())
+                    await Idleness(self._engine, look).wait()
             finally:
                 await cancel_all(self._tasks.values())
         await self.keep_house()

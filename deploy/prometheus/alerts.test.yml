@@ -150,3 +150,18 @@ tests:
             exp_annotations:
               summary: The SQL metric broken gives no series.
               action: Read its last_error in SHOW METRICS. Mend the view that it reads, or use CREATE OR REPLACE METRIC.
+
+  - name: a goal that stays missed, and not one that is missed for a window
+    interval: 30s
+    input_series:
+      - {series: 'rowtide_policy_met{job="rowtide-server", policy="care", goal="response_time"}', values: 0x40}
+      - {series: 'rowtide_policy_met{job="rowtide-server", policy="care", goal="availability"}', values: 0x30 1x9}
+    alert_rule_test:
+      - {alertname: RowtidePolicyMissed, eval_time: 19m}
+      - alertname: RowtidePolicyMissed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: care, goal: response_time}
+            exp_annotations:
+              summary: The policy care is missing its response_time goal.
+              action: Read the reason in system.advice, and run the statement that it gives.

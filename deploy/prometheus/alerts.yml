@@ -89,3 +89,12 @@ groups:
         annotations:
           summary: "The SQL metric {{ $labels.metric }} gives no series."
           action: Read its last_error in SHOW METRICS. Mend the view that it reads, or use CREATE OR REPLACE METRIC.
+
+      # One bad moment stays in a policy's window for 15 minutes.
+      - alert: RowtidePolicyMissed
+        expr: max by (policy, goal) (last_over_time(rowtide_policy_met{job=~"rowtide-(server|worker)"}[1m])) == 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The policy {{ $labels.policy }} is missing its {{ $labels.goal }} goal."
+          action: Read the reason in system.advice, and run the statement that it gives.

@@ -1,5 +1,7 @@
 """What all the sessions of one process share."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Self
 
 from rowtide.access.access import Login
@@ -7,6 +9,7 @@ from rowtide.access.audit import Audit
 from rowtide.engine import Engine
 from rowtide.mediation.mediator import Mediator
 from rowtide.metrics.evaluation import Evaluations
+from rowtide.placement.query_log import QueryLog
 from rowtide.publishing.committer import Committer
 from rowtide.publishing.pooling import Pool
 from rowtide.queries.one_time import OneTimeQueries
@@ -31,11 +34,23 @@ class Host:
         self.survey = Survey(engine)
         self.metrics = Evaluations(engine, self.queries)
         self.audit = Audit(self.session())
+        self.query_log = QueryLog(engine, self.session())
+        self.queries.watchers.append(self.query_log.note)
 
     @classmethod
     async def open(cls, settings: Settings, limits: Limits | None = None) -> Self:
         """A server gives `limits`, and its callers' SQL then runs in a sandbox."""
         return cls(await Engine.open(settings, limits), limits)
+
+    @classmethod
+    @asynccontextmanager
+    async def borrowing(cls, engine: Engine) -> AsyncIterator[Self]:
+        """For a part of a process that has only an engine, which stays open."""
+        host = cls(engine, engine.limits)
+        try:
+            yield host
+        finally:
+            await host._close_own()
 
     def session(
         self,
@@ -49,7 +64,12 @@ class Host:
         return Session(self, login, database, origin, address)
 
     async def close(self) -> None:
+        await self._close_own()
+        await self.engine.close()
+
+    async def _close_own(self) -> None:
         await self.audit.close()
+        await self.query_log.close()
         await self.survey.close()
         await self.subscriptions.close()
         await self.queries.close()
@@ -57,4 +77,3 @@ class Host:
         await self.mediator.close()
         await self.pool.close()
         await self.committer.close()
-        await self.engine.close()

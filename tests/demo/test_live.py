@@ -159,7 +159,7 @@ async def test_every_metric_in_a_rule_or_a_panel_exists(scraper):
 
     await eventually(scraper.is_scraping, timeout=60, every=0.2)
     await eventually(lambda: scraper.numbers("up") == [1] * 4, every=0.5)
-    # This is declared, and has no series until there is a PostgreSQL source.
-    declared_only = {"rowtide_source_retained_bytes"}
+    # These are declared, and have no series until there is a PostgreSQL source or a policy.
+    declared_only = {"rowtide_source_retained_bytes", "rowtide_policy_met"}
     assert declared_only <= set(scraper.get("metadata"))
     assert named - set(scraper.get("label/__name__/values")) <= declared_only

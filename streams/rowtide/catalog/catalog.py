@@ -16,6 +16,8 @@ from rowtide.catalog.archives import ArchiveEntries
 from rowtide.catalog.connectors import ConnectorEntries
 from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.metrics import MetricEntries
+from rowtide.catalog.placements import PlacementEntries
+from rowtide.catalog.policies import PolicyEntries
 from rowtide.catalog.producers import ProducerEntries
 from rowtide.catalog.registry import Registry
 from rowtide.catalog.subjects import Subjects
@@ -45,6 +47,8 @@ class Catalog:
         self.connectors = ConnectorEntries(log, journal, self.find)
         self.metrics = MetricEntries(journal, self.find)
         self.producers = ProducerEntries(journal, self.find)
+        self.policies = PolicyEntries(journal)
+        self.placements = PlacementEntries(journal)
         self._log = log
         self._tables: dict[str, tuple[int, Table]] = {}
 

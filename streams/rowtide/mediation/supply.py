@@ -72,6 +72,11 @@ class Supply:
         return (batch for part in self._parts for batch in part)
 
     @property
+    def need(self) -> Need:
+        """Of each producer, with what grants and merging add to the query's own."""
+        return self._need
+
+    @property
     def row_count(self) -> int:
         return sum(part.row_count for part in self._parts)
 

@@ -21,6 +21,7 @@ from rowtide.sql.foreign_syntax import parse_foreign_statement
 from rowtide.sql.grant_syntax import parse_granting
 from rowtide.sql.hints import add_hints
 from rowtide.sql.metric_syntax import parse_metric_statement
+from rowtide.sql.policy_syntax import parse_policy_statement
 from rowtide.sql.source import FROM, NAME, WHOLE, Edit, Span, source, span
 from rowtide.sql.view_syntax import parse_view_statement
 from rowtide_schemas.errors import suggestion
@@ -61,6 +62,7 @@ _OWN_STATEMENTS: Sequence[Callable[[DuckDBParser], exp.Expr | None]] = (
     parse_connector_statement,
     parse_metric_statement,
     parse_foreign_statement,
+    parse_policy_statement,
 )
 
 

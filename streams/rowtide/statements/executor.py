@@ -13,6 +13,7 @@ from rowtide.backend import Options
 from rowtide.catalog import Table
 from rowtide.errors import Error, NotFound, QueryError
 from rowtide.mediation.writes import ForeignTarget
+from rowtide.placement.listing import policies as show_policies
 from rowtide.publishing.publication import ATOMIC_BYTES, Publication
 from rowtide.publishing.publisher import begin
 from rowtide.publishing.targets import Target
@@ -37,6 +38,7 @@ from rowtide.sql.metric_syntax import CreateMetric, DropMetric
 from rowtide.sql.option_syntax import without_values
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Kind, is_query
+from rowtide.sql.policy_syntax import PolicyStatement
 from rowtide.sql.source import source
 from rowtide.sql.view_syntax import CreateView, DropViews, ExplainView, PauseView, SetViewOptions
 from rowtide.statements import (
@@ -46,6 +48,7 @@ from rowtide.statements import (
     granting,
     lineage,
     metrics,
+    policies,
     showing,
     tables,
     watching,
@@ -79,6 +82,7 @@ _LISTINGS = {
     "ARCHIVES": archives.show,
     "LINEAGE": lineage.lineage,
     "METRICS": metrics.show,
+    "POLICIES": show_policies,
     "WORKERS": watching.workers,
 }
 
@@ -173,6 +177,8 @@ class Executor:
                 await foreign.create_table(session, tree, definer)
             case ProducerStatement():
                 await foreign.run(session, tree, definer)
+            case PolicyStatement():
+                return await policies.run(session, tree, definer)
             case CreateMetric() | DropMetric():
                 return await metrics.run(session, tree, definer)
             case CreateView() | PauseView() | SetViewOptions() | DropViews():
@@ -251,7 +257,7 @@ class Executor:
             "Write SHOW DATABASES, SHOW [ALL] TABLES, SHOW [ALL] VIEWS, SHOW CREATE TABLE t, SHOW GRANTS, "
             "SHOW ACCOUNTS, SHOW TOKENS, SHOW IDENTITIES, SHOW ARCHIVES, SHOW SOURCES, SHOW SINKS, "
             "SHOW METRICS, SHOW CREATE METRIC m, SHOW ACTIVITY, SHOW LINEAGE, SHOW WORKERS, "
-            "SHOW [ALL] SUBSCRIPTIONS or SHOW SCHEMAS FROM t."
+            "SHOW POLICIES, SHOW [ALL] SUBSCRIPTIONS or SHOW SCHEMAS FROM t."
         )
 
     async def _insert(self, insert: exp.Insert) -> Result:
@@ -316,7 +322,8 @@ def _refuse(statement: Statement) -> NoReturn:
         raise QueryError(
             f"{words[0]} {kind} is not supported. "
             "There are tables, materialized views, archives, sources, sinks, metrics and databases; "
-            "foreign tables, producers, replicas and caches; and users, services, groups and tokens."
+            "foreign tables, producers, replicas, caches and policies; "
+            "and users, services, groups and tokens."
         )
     if words[0] in ("DESCRIBE", "EXPLAIN"):
         raise QueryError(

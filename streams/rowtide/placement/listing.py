@@ -1,0 +1,60 @@
+"""SHOW POLICIES."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rowtide.catalog.policies import Goal, Policy
+from rowtide.results import Result
+from rowtide.settings import shown_size
+from rowtide.sql.dialect import literal, quote
+from rowtide_schemas.durations import format_duration
+
+if TYPE_CHECKING:
+    from rowtide.session import Session
+
+
+async def policies(session: "Session") -> Result:
+    """In order of priority, as of the catalog's last refresh."""
+    session.access.require_admin("list policies")
+    rows = [
+        {
+            "name": policy.name,
+            "tables": ", ".join(map(str, policy.tables)),
+            "priority": policy.options.priority,
+            "goals": "; ".join(described(policy, goal) for goal in policy.goals),
+            "hours": policy.options.hours,
+            "budget": shown_size(policy.options.budget),
+            "mode": policy.options.mode,
+            "statement": _statement(policy),
+        }
+        for policy in session.engine.catalog.policies.all()
+    ]
+    return Result.of_rows(
+        rows,
+        name="string",
+        tables="string",
+        priority="int64",
+        goals="string",
+        hours="string",
+        budget="string",
+        mode="string",
+        statement="string",
+    )
+
+
+def described(policy: Policy, goal: Goal) -> str:
+    if goal == "availability":
+        return f"{policy.target(goal):g}% of queries answered in full"
+    time = format_duration(timedelta(seconds=policy.target(goal)))
+    if goal == "staleness":
+        return f"answers at most {time} behind"
+    return f"{policy.options.percentile:g}% of queries within {time}"
+
+
+def _statement(policy: Policy) -> str:
+    tables = ", ".join(".".join(map(quote, name)) for name in policy.tables)
+    options = ", ".join(
+        f"{name} = {literal(value) if isinstance(value, str) else value}"
+        for name, value in policy.given.items()
+    )
+    return f"CREATE POLICY {quote(policy.name)} FOR {tables} WITH ({options})"
