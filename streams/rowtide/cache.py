@@ -1,4 +1,4 @@
-"""This machine's copies of what the log holds: a folder of SQLite files for each table."""
+"""This machine's copies of what the log and foreign sources hold: a folder of SQLite files for each."""
 
 import shutil
 import sqlite3
@@ -54,6 +54,9 @@ class Cache:
                 *self._catalog.views.agent_ids(),
                 *(connector.id for connector in self._catalog.connectors.all()),
             }
+            if any(folder.name not in living for folder in folders):
+                foreign = (table for table in self._catalog.tables(foreign=True) if table.is_foreign)
+                living |= {entry.id for table in foreign for entry in self._catalog.producers.of(table)}
             for folder in folders:
                 if folder.name not in living:
                     shutil.rmtree(folder, ignore_errors=True)

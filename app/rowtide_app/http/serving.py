@@ -44,6 +44,7 @@ async def serving(
         if prepare:
             await prepare(host)
         app = create_app(host, issuer)
+        stack.push_async_callback(cancel_all, [asyncio.create_task(host.mediator.caches.keep_warm())])
 
         if worker:
             agents = Worker(host.engine)

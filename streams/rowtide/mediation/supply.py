@@ -84,17 +84,20 @@ class Supply:
         failures: dict[str, Unanswered] = {}
         copies = self.roster.copies_of(producer) if self._uses_copies else []
         choices = sorted([*copies, producer], key=self._rank)
-        for at, choice in enumerate(choices):
+        # A cache that is due to be loaded again may yet stand in for a source that is down.
+        last_resorts = [each for each in choices if each.entry.role == "cache"]
+        for at, choice in enumerate([*choices, *last_resorts]):
             entry, began = choice.entry, time.monotonic()
             if entry.id in failures:
                 continue
             try:
-                offer = await self._offer(choice, producer)
+                offer = await self._offer(choice, producer, is_last_resort=at >= len(choices))
                 rows, how = (
                     (Spool(), await offer.how()) if only_explaining else (await self._take(entry, offer), "")
                 )
             except Unsuitable as reason:
-                self._decide(entry, producer, False, str(reason), str(reason))
+                if at < len(choices):
+                    self._decide(entry, producer, False, str(reason), str(reason))
             except CacheError as error:
                 self._decide(entry, producer, False, str(error), "cannot be read", failed=True)
             except Unanswered as failure:
@@ -117,7 +120,7 @@ class Supply:
         entry = choice.entry
         return 0 if entry.role == "cache" else self._mediator.slowness(entry), _ORDER[entry.role]
 
-    async def _offer(self, choice: Member, producer: Member) -> Offer:
+    async def _offer(self, choice: Member, producer: Member, *, is_last_resort: bool = False) -> Offer:
         table, need, entry = self.roster.table, self._need, choice.entry
         supplier = self._mediator.supplier(table, producer)
         if choice is not producer:
@@ -129,7 +132,9 @@ class Supply:
             if lacking := [name for name in (*need.columns, *need.where.columns) if name not in held]:
                 raise Unsuitable(f"lacks the column {lacking[0]}")
             if entry.role == "cache":
-                return await self._mediator.caches.offer(choice, supplier, need, self._max_staleness)
+                return await self._mediator.caches.offer(
+                    choice, supplier, need, self._max_staleness, is_last_resort=is_last_resort
+                )
             require_fresh(entry.staleness, self._max_staleness)
         return Offer(entry.staleness, partial(supplier.rows, need), partial(supplier.explain, need))
 

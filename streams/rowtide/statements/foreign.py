@@ -98,6 +98,8 @@ async def run(session: "Session", statement: ProducerStatement, definer: Definer
         else:
             entry = await defined(session, table, statement, definer)
             await entries.add(table, entry, replaces=lambda _: statement.args["replace"])
+    if taken and (is_drop or statement.args["replace"]):
+        await session.host.mediator.caches.forget_dropped()
 
 
 async def defined(
