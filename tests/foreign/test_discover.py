@@ -5,6 +5,7 @@ import pytest
 
 import rowtide
 from tests.cli.commands import Rowtide
+from tests.connectors.databases import on
 from tests.mediation.sources import sqlite_table, tuples
 
 ODD = "o'brien\"); DROP TABLE x; --"
@@ -63,6 +64,15 @@ def test_a_database_is_registered_by_the_reference_that_was_given(command, tmp_p
     assert f"url = 'file:{reference}'" in done.stdout
     assert [row[1] for row in asked(command, "SHOW TABLES")] == ["day_ward"]
     assert asked(command, "FROM day_ward") == [(1, "north")]
+
+
+@on("postgres", "mysql")
+def test_a_database_server_is_listed_and_registered(command, database):
+    database.run("CREATE TABLE ward (id BIGINT PRIMARY KEY)")
+    database.run("INSERT INTO ward VALUES (7)")
+    assert listed(command, "env:COPY_URL") == {"ward": ("id BIGINT", "id", None)}
+    command("discover", "env:COPY_URL", "--register")
+    assert asked(command, "FROM ward") == [(7,)]
 
 
 def test_another_site_is_listed_and_registered(command, local_url):
