@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from contextlib import closing
 
@@ -5,6 +6,7 @@ import pytest
 
 import rowtide
 from tests.mediation.sources import chosen, sqlite_table, tuples
+from tests.test_docs import examples
 
 PATIENTS = "id INTEGER PRIMARY KEY, name TEXT, state TEXT"
 ROWS = [(1, "Ada", "CA"), (2, "Ben", "NV"), (3, "Cy", "OR"), (4, "Di", None)]
@@ -239,3 +241,17 @@ def test_grants_hold_whichever_copy_answers(server, source, tmp_path):
         ):
             with pytest.raises(rowtide.Forbidden, match="Only an admin"):
                 ana.execute(sql)
+
+
+def test_the_manuals_statements_run(tmp_path, source):
+    sql = re.sub(
+        r"connector = '\w+', (url|path) = '[^']*'(, table = '\w+')?",
+        source("a"),
+        examples("docs/federation.md", "sql"),
+    )
+    with rowtide.connect(tmp_path / "log") as db:
+        db.execute(f"CREATE TABLE admissions (ward_id INT); {sql}")
+        scope = {"db": db}
+        exec("answer = " + examples("docs/federation.md", "python"), scope)
+        assert tuples(scope["answer"]) == [("hill", 1, "Ada", "CA"), ("lake", 1, "Ada", "CA")]
+        assert "its copy west" in scope["answer"].warnings[0]
