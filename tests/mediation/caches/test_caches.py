@@ -1,19 +1,22 @@
 """Loading, the budget and the folder."""
 
 import asyncio
+import re
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import rowtide
 import rowtide.aio
+from rowtide.mediation.caches.options import CacheOptions
 from rowtide.mediation.caches.pages import paged, pages_within, unpacked
 from rowtide.predicates import Predicate, Values
 from tests.mediation.caches.helpers import ROWS, Hospital, ask, verdict
-from tests.mediation.sources import tuples
+from tests.mediation.sources import chosen, tuples
 from tests.support import eventually
 
 
@@ -252,3 +255,13 @@ async def test_mistakes_are_refused_by_name(db, hospital):
     ]:
         with pytest.raises(rowtide.Error, match=message):
             await db.execute(f"CREATE CACHE c FOR t {rest}")
+
+
+def test_the_page_on_caches_runs(url, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/caches.md").read_text()
+    (source := Hospital(tmp_path / "hospital.db"))("ALTER TABLE t RENAME TO patient")
+    monkeypatch.setenv("HOSPITAL_URL", f"sqlite:///{source.path}")
+    with rowtide.connect(url) as db:
+        explained, _ = map(db.execute, re.findall(r"^```sql\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    assert chosen(explained) == ["lookups"]
+    assert [name for name in CacheOptions.model_fields if f"| `{name}` |" not in page] == []

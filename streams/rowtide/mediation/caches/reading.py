@@ -36,6 +36,6 @@ def _batches(store: Store, pieces: Sequence[Piece], need: Need) -> Iterator[pa.R
             if left is not None and left <= 0:
                 return
             page = unpacked(store.page(piece, number))
-            rows = keep(page.select(list(need.columns) or [0]), matching(where, page))
+            rows = keep(page.select(list(need.columns) or page.schema.names[:1]), matching(where, page))
             yield rows[:left]
             left = left and left - len(rows)
