@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.mediation.sources import sqlite_table
+from tests.server.helpers import wait_for
 
 COLUMNS = "id INTEGER PRIMARY KEY, name TEXT"
 
@@ -87,3 +88,25 @@ def test_a_plan_says_who_answers_and_a_query_how_stale_and_partial_it_may_be(con
     console.press("Run")
     console.shows("The answer is partial")
     console.has_cells(["Ada"])
+
+
+def test_a_policy_shows_its_goals_and_its_advice_is_run_once_confirmed(console, db, hospitals):
+    console.follow_link("Policies")
+    console.shows("No policies yet")
+    db.execute("CREATE POLICY up FOR care.patients WITH (availability = 99.9)")
+    has_rows(console, r"^Availabilitynot measured99\.9%")
+
+    break_down(hospitals / "lake.db")
+    db.static("FROM care.patients", max_staleness="1 hour", allow_partial=True)
+    wait_for(lambda: db.history("FROM system.queries"))
+    # Any change has the agent look again at once.
+    db.execute("ALTER POLICY up SET (min_queries = 1)")
+    has_rows(console, r"^Availabilitymissed99\.9%0%1")
+    console.page.get_by_role("listitem").get_by_role("button").click()
+    expect(console.page.get_by_role("dialog")).to_contain_text("CREATE CACHE")
+    caches = "FROM system.producers WHERE kind = 'cache' AND copy_of = 'lake'"
+    assert not len(db.static(caches))
+    console.confirm("Run")
+    console.shows("has been run")
+    assert len(db.static(caches)) == 1
+    db.execute("DROP POLICY up")

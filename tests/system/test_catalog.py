@@ -13,6 +13,7 @@ SHOWN_BY = {
     "databases": "DATABASES",
     "grants": "GRANTS",
     "metrics": "METRICS",
+    "policies": "POLICIES",
     "sinks": "SINKS",
     "sources": "SOURCES",
     "subscriptions": "ALL SUBSCRIPTIONS",
@@ -31,6 +32,7 @@ async def test_each_table_is_what_its_show_statement_gives(direct, source, tmp_p
         CREATE SOURCE shop WITH ({source("shop").replace("table =", "tables =")});
         CREATE SINK copy WITH (connector = 'sqlite', url = 'sqlite:///{tmp_path}/copy.db') AS FROM jobs;
         CREATE METRIC kinds AS SELECT kind, count(*) AS n FROM system.tables GROUP BY kind;
+        CREATE POLICY quick FOR far.patients WITH (response_time = '1s');
         CREATE USER ana; GRANT SELECT (id) ON jobs TO ana WHERE site = 'RAL'""")
     await direct.continuous("FROM jobs", name="mine")
     for name, words in SHOWN_BY.items():
@@ -91,8 +93,13 @@ async def test_not_even_a_direct_connection_changes_or_shadows_one(direct, sourc
     ]:
         with pytest.raises(rowtide.QueryError, match=reason):
             await direct.execute(sql)
-    with pytest.raises(rowtide.QueryError, match="Rowtide's own"):
+    with pytest.raises(rowtide.Forbidden, match="Rowtide's own"):
         await direct.publish("system.databases", [{"name": "x"}])
+
+
+async def test_a_server_takes_no_rows_for_one(admin):
+    with pytest.raises((rowtide.QueryError, rowtide.Forbidden), match="Rowtide's own"):
+        await admin.publish("system.databases", [{"name": "x"}])
 
 
 async def test_an_account_sees_what_show_would_tell_it_and_no_more(admin, ana):

@@ -29,6 +29,7 @@ async def listed(db, columns):
 async def test_every_kind_is_listed_with_what_it_holds(tmp_path, source):
     async with rowtide.aio.connect(tmp_path / "log", origin="loader") as db:
         await db.execute(f"""{JOBS} {patients(source)}
+            CREATE CACHE near FOR patients (id) WITH (ttl = '1 minute');
             CREATE MATERIALIZED VIEW sites AS SELECT DISTINCT site FROM jobs;
             CREATE ARCHIVE cold WITH (url = '{tmp_path}/cold') AS SELECT * FROM jobs WHERE id > 0;
             CREATE SOURCE shop WITH ({source("shop").replace("table =", "tables =")});
@@ -46,6 +47,7 @@ async def test_every_kind_is_listed_with_what_it_holds(tmp_path, source):
         "copy": ("main.jobs", "replica", "id < 9", ["id"], [], None),
         "hill": ("main.patients", "foreign", "hospital = 'hill'", every, ["static"], None),
         "west": ("main.patients", "replica", "state = 'CA'", ["id", "state"], ["static"], None),
+        "near": ("main.patients", "cache", None, ["id"], ["static"], None),
     }
 
 

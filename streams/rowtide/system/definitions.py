@@ -20,6 +20,7 @@ _COLUMNS = {
     "databases": "name*",
     "grants": "account, privilege, object, columns, condition, lapsed BOOLEAN",
     "metrics": "name*, type, labels, query, state, series BIGINT, max_series BIGINT, last_error",
+    "policies": "name*, tables, priority BIGINT, goals, hours, budget, mode, statement",
     "producers": "table, name, kind, state, predicate, columns TEXT[], answers TEXT[], history, "
     "staleness DOUBLE, last_heard TIMESTAMPTZ, copy_of, connector, error, id*",
     "sinks": "name*, connector, query, state, lag BIGINT, suspended BIGINT, last_error",

@@ -8,6 +8,7 @@ import pyarrow as pa
 from rowtide.access.access import Access
 from rowtide.catalog import Table
 from rowtide.mediation.inquiry import Inquiry
+from rowtide.placement.listing import policies
 from rowtide.results import Result
 from rowtide.spool import Spool
 from rowtide.sql.needs import Need
@@ -37,6 +38,7 @@ def _listings(session: "Session") -> dict[str, Callable[[], Result | Awaitable[R
     for_admins = {
         "archives": lambda: archives.show(session),
         "metrics": lambda: metrics.show(session),
+        "policies": lambda: policies(session),
         "sinks": lambda: connectors.show(session, "sink"),
         "sources": lambda: connectors.show(session, "source"),
     }

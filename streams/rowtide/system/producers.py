@@ -13,6 +13,7 @@ from rowtide.catalog.connectors import Reading
 from rowtide.catalog.producers import ON_DEMAND, Producer
 from rowtide.connectors.status import state_of
 from rowtide.errors import Forbidden, NotFound
+from rowtide.mediation.caches import CacheStatus
 from rowtide.presence import Present
 from rowtide.results import Result
 from rowtide.sql.dialect import parse_one
@@ -121,8 +122,15 @@ class Registry:
             for entry in own
             if known.may_read or self._is_own(entry)
         ]
+        caches = {
+            entry.id: await self._mediator.caches.status(known.table, entry)
+            for known, entry in entries
+            if entry.role == "cache"
+        }
         # There may be many thousands, and other callers must not wait for them.
-        return await asyncio.to_thread(lambda: [self._entry(known, entry) for known, entry in entries])
+        return await asyncio.to_thread(
+            lambda: [self._entry(known, entry, caches.get(entry.id)) for known, entry in entries]
+        )
 
     def _is_own(self, producer: Producer | Present) -> bool:
         """All are an admin's."""
@@ -174,7 +182,7 @@ class Registry:
                 row = Listed(read.name, each.name, "replica", each.id, state, _filter_of(each.reading))
                 yield _kept_by(agent, row)._replace(columns=each.reading.columns, connector=each.kind)
 
-    def _entry(self, known: _Known, entry: Producer) -> Listed:
+    def _entry(self, known: _Known, entry: Producer, cache: CacheStatus | None) -> Listed:
         is_own, is_copy = self._is_own(entry), entry.role != "producer"
         present = self._present.get(entry.id)
         return Listed(
@@ -182,11 +190,11 @@ class Registry:
             name=entry.name,
             kind=entry.role if is_copy else _KINDS.get(entry.connector, "foreign"),
             id=entry.id,
-            state=self._state(entry, present),
+            state=cache.state if cache else self._state(entry, present),
             predicate=entry.where if is_own else None,
             columns=[name for name in known.columns if name in entry.columns] if is_copy else known.columns,
             answers=_STATIC,
-            staleness=entry.staleness,
+            staleness=cache.staleness if cache else entry.staleness,
             last_heard=present.last_heard * 1000 if present else None,
             copy_of=entry.original,
             connector=entry.connector if self._is_admin and entry.connector != ON_DEMAND else None,

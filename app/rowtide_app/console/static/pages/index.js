@@ -9,6 +9,7 @@ const modules = await Promise.all([
   import("./plans/page.js"),
   import("./logs/page.js"),
   import("./lineage/page.js"),
+  import("./policies/page.js"),
   import("./suspense/page.js"),
   import("./access/page.js"),
 ]);
