@@ -76,7 +76,8 @@ class _Cache(Copy):
         await self._catalog.producers.add(table, entry.model_copy(update=own))
 
     async def size(self) -> int | None:
-        return None
+        found = self._find()
+        return (await self._session.host.mediator.caches.status(*found)).size or None if found else None
 
     async def drop(self) -> None:
         if found := self._find():
