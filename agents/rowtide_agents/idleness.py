@@ -3,12 +3,14 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from rowtide.applications.progress import Goal, prompt
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
 from rowtide.log import Log, Positions
 from rowtide.views.closing import PATIENCE, Closer, closed_before
 from rowtide.views.health import is_running
 from rowtide.views.progress import goal_of, looks, short_of, stages
+from rowtide_agents.applications.agent import ApplicationAgent
 from rowtide_agents.connectors import ConnectorAgent
 from rowtide_agents.holds import Hold
 from rowtide_agents.steps import Hosted
@@ -33,6 +35,7 @@ class Idleness:
                 await self._until(self._connectors_have_caught_up)
                 await self._settle()
                 await self._let_time_tell()
+                await self._finish_applications()
                 await self._until(self._has_replaced)
             except (NotFound, TopicGone):
                 if _ids(await self._look()) == known:
@@ -82,6 +85,19 @@ class Idleness:
             now = await self._engine.clock.now() * 1000
             for view in (each for each in timed if timed[each] == depth):
                 await self._tell(view, now)
+            await self._settle()
+
+    async def _finish_applications(self) -> None:
+        """Each has a step at the present time, and as many more as it asks for."""
+
+        async def have_finished(agents: Sequence[Hosted]) -> bool:
+            return all([await goals[agent.id].is_reached() for agent in agents if agent.id in goals])
+
+        log, agents = self._engine.log, await self._look()
+        if applications := [each.application for each in agents if isinstance(each, ApplicationAgent)]:
+            await log.append([prompt(each) for each in applications])
+            goals = {each.agent_id: Goal(log, each) for each in applications}
+            await self._until(have_finished)
             await self._settle()
 
     async def _tell(self, view: ViewAgent, now: int) -> None:

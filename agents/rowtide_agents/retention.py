@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rowtide.catalog import Table
+from rowtide.catalog.applications import PROMPTS
 from rowtide.clock import micros
 from rowtide.engine import Engine
 from rowtide.log import Log, Positions, Topic
@@ -23,6 +24,10 @@ async def trim_table(engine: Engine, table: Table, agents: Sequence[Hosted | Hol
         if isinstance(agent, ViewAgent) and agent.view.table.id == table.id and agent.generation.exchange:
             ends = await log.ends(agent.generation.exchange.partitions)
             await _trim(log, agent.generation.exchange, ends, ends, [agent])
+    if prompts := table.topics.get(PROMPTS):
+        ends = await log.ends(prompts.partitions)
+        if any(prompts in agent.inputs for agent in agents):
+            await _trim(log, prompts, ends, ends, agents)
     retention = table.definition.options.history_retention
     if not retention or table.adoption:
         return {}
@@ -33,9 +38,10 @@ async def trim_table(engine: Engine, table: Table, agents: Sequence[Hosted | Hol
     await engine.catalog.refresh()
     if archives.of(table, state="creating"):
         return {}
-    # A view or a sink that is newer than the list of agents holds it back too.
+    # A view, a sink or an application that is newer than the list of agents holds it back too.
     sinks = (each for each in engine.catalog.connectors.sinks_of(table.id) if each.state == "ready")
-    readers = {each.agent_id for each in engine.catalog.views.reading(table)} | {
+    applications = (each for each in engine.catalog.applications.all() if table.tuples in each.inputs)
+    readers = {each.agent_id for each in (*engine.catalog.views.reading(table), *applications)} | {
         each.agent_id for each in sinks
     }
     if readers - {agent.id for agent in agents}:

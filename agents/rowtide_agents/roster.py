@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 from rowtide.engine import Engine
+from rowtide_agents.applications.agent import ApplicationAgent
 from rowtide_agents.archive import ArchiveAgent
 from rowtide_agents.connectors import ConnectorAgent
 from rowtide_agents.latest import LatestAgent
@@ -19,5 +20,6 @@ def built_in_agents(engine: Engine, *, hurried: bool = False) -> list[AnyAgent]:
         *(LatestAgent(engine, table) for table in catalog.tables()),
         *view_agents(engine),
         *(ArchiveAgent(engine, each, hurried=hurried) for each in catalog.archives.all()),
+        *(ApplicationAgent(engine, each) for each in catalog.applications.all()),
         *(ConnectorAgent(engine, each) for each in catalog.connectors.all() if each.state == "ready"),
     ]

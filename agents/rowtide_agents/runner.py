@@ -17,6 +17,7 @@ from rowtide_agents.state import TaskState, restored
 from rowtide_agents.steps import (
     Agent,
     Backfiller,
+    Consultant,
     Deliveries,
     Delivery,
     Export,
@@ -63,6 +64,7 @@ class Task:
         self._gathering: Callable[[], Gathering] = (
             agent.gathering if isinstance(agent, Gatherer) else Deliveries
         )
+        self._consult = agent.consult if isinstance(agent, Consultant) else None
         self._adopters = {
             partition: table
             for table in engine.catalog.tables()
@@ -162,6 +164,8 @@ class Task:
             gathered, has_records = await self._gather(intake)
             is_full = gathered.is_full
             if has_records or intake.ticked:
+                if self._consult:
+                    await self._consult()
                 output += await on_step_thread(self._step, gathered, state, intake.moment)
             del gathered
         return output

@@ -122,6 +122,12 @@ class Backfiller(Protocol):
 
 
 @runtime_checkable
+class Consultant(Protocol):
+    async def consult(self) -> None:
+        """Look up what the next step needs. This comes after its records have been read."""
+
+
+@runtime_checkable
 class Inspector(Protocol):
     @property
     def ignores_valid_records(self) -> bool:

@@ -190,11 +190,16 @@ async def _open_backend(settings: Settings) -> Backend:
 
 
 class Connection(_Resource[Backend]):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(lambda: _open_backend(settings))
+    def __init__(self, to: Settings | Backend) -> None:
+        super().__init__(lambda: _open_backend(to) if isinstance(to, Settings) else asyncio.sleep(0, to))
         self._children: set[_Resource[Any]] = set()
         self._announcer: Announcer | None = None
         self._registering: set[asyncio.Task[None]] = set()
+
+    @property
+    def backend(self) -> Backend:
+        """Not public."""
+        return self._inner
 
     @property
     def database(self) -> str:

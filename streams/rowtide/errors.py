@@ -132,6 +132,8 @@ class Refusal(NamedTuple):
     reason: str
     content: bytes
     """The row as JSON, or its own bytes if it could not be read."""
+    entry_id: str | None = None
+    """What it is called in suspense, if that must be the same each time."""
 
     def __str__(self) -> str:
         column = f", column {self.column}" if self.column else ""

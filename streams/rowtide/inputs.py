@@ -1,6 +1,6 @@
 """What can be published, brought to one shape: batches of rows that know where they came from."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -18,6 +18,8 @@ class Unreadable(NamedTuple):
     content: bytes
     reason: str
     column: str | None = None
+    identity: str | None = None
+    """If given, the piece has one entry in suspense however often it comes, and none once that is settled."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class InputBatch:
     place: str = "row"
     """What stands before a number in a message, such as `jobs.csv line`."""
     unreadable: Sequence[Unreadable] = ()
+    identities: Callable[[int], str | None] = lambda row: None
+    """The `Unreadable.identity` of a row that is refused, by its index."""
 
 
 @runtime_checkable

@@ -117,22 +117,9 @@ class Home:
         ]
 
     async def _owned(self, role: str, partitions: int, *, compacted: bool = False) -> Topic:
-        catalog = self.engine.catalog
-
-        def adopt(draft: Draft) -> None:
-            if role not in catalog.current(self.own).topics:
-                stored = draft.get(table_key(self.own.name))
-                draft.set(
-                    table_key(self.own.name), {**stored, "topics": {**stored["topics"], role: list(topic)}}
-                )
-
-        await catalog.refresh()
-        if role not in catalog.current(self.own).topics:
-            name = f"_rowtide.{self.own.id}.{re.sub(r'[^A-Za-z0-9._-]', '-', role)}"
-            [topic] = await self.engine.log.create_topics([TopicSpec(name, partitions, compacted)])
-            await catalog.journal.change(adopt)
-        self.own = catalog.current(self.own)
-        return self.own.topics[role]
+        topic = await self.engine.catalog.own_topic(self.own, role, partitions, compacted=compacted)
+        self.own = self.engine.catalog.current(self.own)
+        return topic
 
 
 async def _find_or_create(session: Session, name: TableName, create: str | None) -> Table:

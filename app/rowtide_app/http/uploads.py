@@ -27,7 +27,7 @@ from rowtide.publishing.publication import Publication
 from rowtide.publishing.rows import ROWS_PER_BATCH, input_batches
 from rowtide.remote import media
 from rowtide.settings import Limits
-from rowtide.suspense.entries import ENTRY, MAX_KEPT_BYTES
+from rowtide.suspense.entries import ENTRY, MAX_KEPT_BYTES, STEADY_ID
 from rowtide_connectors.files import FileOptions, InputFile
 from rowtide_schemas import codec
 from rowtide_schemas.schema import RecordSchema
@@ -153,9 +153,9 @@ def _refusal(entry: dict[str, object]) -> tuple[str, Refusal]:
         raise InputError("An entry for suspense has no content, or too much.")
     with suppress(ValueError, RecursionError):
         stage = "publish" if entry["stage"] == "publish" and isinstance(json.loads(content), dict) else stage
-    return stage, Refusal(
-        str(entry["source"])[:4096], int(str(entry["position"])), None, str(entry["reason"]), content
-    )
+    source, position = str(entry["source"])[:4096], int(str(entry["position"]))
+    steady = STEADY_ID.fullmatch(str(entry["id"]))
+    return stage, Refusal(source, position, None, str(entry["reason"]), content, steady[0] if steady else None)
 
 
 def _is_zipped(body: IO[bytes]) -> bool:

@@ -111,7 +111,7 @@ class Copies:
         self.access.require("INSERT", table, "A mirror")
         if table.definition.key:
             self.access.require("DELETE", table, "A mirror")
-        self._engine.catalog.connectors.refuse_writing(table, but_for=self._mirror.id)
+        self._engine.catalog.refuse_writing(table, but_for=self._mirror.id)
         if table.id == original.id:
             raise ConnectorError(f"{table.name} would be a mirror of itself. Give another site's URL.")
         partitions = original.definition.options.partitions

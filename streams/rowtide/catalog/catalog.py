@@ -5,6 +5,7 @@ made and deleted while the entry holds the name, and whoever meets an unfinished
 """
 
 import asyncio
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from rowtide.catalog.adoptions import Adoptions
+from rowtide.catalog.applications import ApplicationEntries
 from rowtide.catalog.archives import ArchiveEntries
 from rowtide.catalog.connectors import ConnectorEntries
 from rowtide.catalog.journal import Draft, Journal
@@ -24,7 +26,7 @@ from rowtide.catalog.subjects import Subjects
 from rowtide.catalog.table import Adoption, Table, belongings_prefix, store_definition, table_key, topic_specs
 from rowtide.catalog.views import Generation, Recipe, Views
 from rowtide.errors import AlreadyExists, LogError, NotFound, QueryError, TableChanged
-from rowtide.log import Log, Topic
+from rowtide.log import Log, Topic, TopicSpec
 from rowtide.system.definitions import is_system_table
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.table import TableDefinition, TableName, TableOptions, check_name
@@ -49,6 +51,7 @@ class Catalog:
         self.producers = ProducerEntries(journal, self.find)
         self.policies = PolicyEntries(journal)
         self.placements = PlacementEntries(journal)
+        self.applications = ApplicationEntries(journal, self.find)
         self._log = log
         self._tables: dict[str, tuple[int, Table]] = {}
 
@@ -128,12 +131,15 @@ class Catalog:
             if any(stored["database"].lower() == name.lower() for _, stored in self.journal.items("table/")):
                 raise QueryError(f"A table in {name} is being created or dropped. Try again.")
             draft.set(_database_key(name), None)
+            self.applications.forget(draft, name)
 
         if name.lower() == DEFAULT_DATABASE:
             raise QueryError(f"The database {DEFAULT_DATABASE} cannot be dropped.")
         await self.finish_interrupted()
         tables = {table.id: table.name for table in self.tables(self.database(name), foreign=True)}
         self.connectors.refuse_dropping(Draft(self.journal), tables)
+        if cascade:
+            await self.journal.change(lambda draft: self.applications.withdraw(draft, name))
         for table in self.tables(self.database(name), foreign=True) if cascade else ():
             # A view may have gone with a table that it read.
             if self.find(table.name):
@@ -297,12 +303,33 @@ class Catalog:
     def _define(self, draft: Draft, table: Table, definition: TableDefinition) -> None:
         before = draft.get(table_key(table.name))
         if definition != table.definition:
+            self.applications.refuse_altering(table, definition.schema.names)
             definition.validate_after([version.definition for version in table.versions])
             self.views.require_unharmed(draft, table, definition)
             self.archives.refuse_breaking(draft, table, definition)
             self.connectors.refuse_breaking(draft, table, definition)
             stored = store_definition(definition, self.registry.include(draft, definition.schema.text))
             draft.set(table_key(table.name), {**before, **stored})
+
+    def refuse_writing(self, table: Table, *, but_for: str | None = None) -> None:
+        """Raise if only an agent, other than the connector `but_for`, may write it."""
+        self.applications.refuse_writing(table)
+        self.connectors.refuse_writing(table, but_for=but_for)
+
+    async def own_topic(self, table: Table, role: str, partitions: int, *, compacted: bool = False) -> Topic:
+        """One more topic of the table's, which goes when that does. It is made if it is missing."""
+
+        def adopt(draft: Draft) -> None:
+            if role not in self.current(table).topics:
+                stored = draft.get(key := table_key(table.name))
+                draft.set(key, {**stored, "topics": {**stored["topics"], role: list(topic)}})
+
+        await self.refresh()
+        if role not in self.current(table).topics:
+            name = f"_rowtide.{table.id}.{re.sub(r'[^A-Za-z0-9._-]', '-', role)}"
+            [topic] = await self._log.create_topics([TopicSpec(name, partitions, compacted)])
+            await self.journal.change(adopt)
+        return self.current(table).topics[role]
 
     async def drop_table(self, name: TableName, *, cascade: bool = False) -> None:
         """With `cascade`, the views and metrics that are built on it go at the same moment."""
@@ -311,6 +338,7 @@ class Catalog:
         def withdraw(draft: Draft) -> None:
             nonlocal doomed
             table = self.table(name)
+            self.applications.refuse_dropping(draft, table.name)
             views = self.views.built_on(draft, table.id)
             if views and not cascade:
                 raise QueryError(

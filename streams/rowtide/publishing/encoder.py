@@ -15,13 +15,14 @@ from rowtide.access.sight import narrowed
 from rowtide.arrays import Integers, keep, lengths
 from rowtide.clock import now_micros
 from rowtide.errors import Refusal
-from rowtide.inputs import InputBatch
+from rowtide.inputs import InputBatch, Unreadable
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.rules import Rules, event_times
 from rowtide.spelling import plain_json
 from rowtide.sql.conditions import Condition, failures
 from rowtide.sql.dialect import parse_one, with_user
 from rowtide.sql.duck import Duck
+from rowtide.suspense.entries import id_of
 from rowtide_schemas import codec
 from rowtide_schemas.conform import conform
 from rowtide_schemas.errors import Fault
@@ -107,15 +108,12 @@ class Encoder:
 
 
 def _refusals(given: InputBatch, faults: Mapping[int, tuple[str, Fault]]) -> Iterator[tuple[str, Refusal]]:
-    unreadable = (
-        ("read", Refusal(given.place, piece.number, piece.column, piece.reason, piece.content))
-        for piece in given.unreadable
-    )
+    def refusal(number: int, cause: Fault | Unreadable, content: bytes, identity: str | None) -> Refusal:
+        return Refusal(given.place, number, cause.column, cause.reason, content, identity and id_of(identity))
+
+    unreadable = (("read", refusal(each.number, each, each.content, each.identity)) for each in given.unreadable)
     invalid = (
-        (
-            stage,
-            Refusal(given.place, int(given.numbers[row]), fault.column, fault.reason, _as_json(given, row)),
-        )
+        (stage, refusal(int(given.numbers[row]), fault, _as_json(given, row), given.identities(row)))
         for row, (stage, fault) in sorted(faults.items())
     )
     return merge(unreadable, invalid, key=lambda refused: refused[1].row)

@@ -36,7 +36,7 @@ class LogTarget:
         table.require_log()
         if table.read_only_reason:
             raise QueryError(table.read_only_reason)
-        engine.catalog.connectors.refuse_writing(table)
+        engine.catalog.refuse_writing(table)
         self.id = table.id
         self.definition = table.versions[version].definition
         self.writable: Collection[str] | None = None
@@ -73,7 +73,7 @@ class LogTarget:
                 await self._engine.catalog.refresh()
             table = self._engine.catalog.current(table)
             self._require_no_new_rules(table)
-        self._engine.catalog.connectors.refuse_writing(table)
+        self._engine.catalog.refuse_writing(table)
         account = access.account
         if account and not chunk.is_deletes and (sight := access.sight(table, "INSERT")):
             await require_granted(self._engine, sight, chunk, account.name)

@@ -87,11 +87,8 @@ class Sources:
     async def _latest(
         self, scan: Scan, store: LatestStore, keys: list[bytes] | None, horizon: Horizon
     ) -> AsyncGenerator[pa.RecordBatch]:
-        parts = (
-            store.scan()
-            if keys is None
-            else (Winners.of(store.lookup(keys[i : i + 256])) for i in range(0, len(keys), 256))
-        )
+        found = (store.lookup(keys[i : i + 256]) for i in range(0, len(keys), 256)) if keys else ()
+        parts = store.scan() if keys is None else (Winners.of(each) for each in found if each)
         while (winners := await asyncio.to_thread(next, parts, None)) is not None:
             yield await asyncio.to_thread(latest_rows, self._engine.tuples, scan, winners, horizon)
 

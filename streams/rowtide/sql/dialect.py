@@ -15,6 +15,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from rowtide.errors import QueryError
 from rowtide.sql.account_syntax import parse_account_statement
+from rowtide.sql.application_syntax import parse_application_statement
 from rowtide.sql.archive_syntax import parse_archive_statement
 from rowtide.sql.connector_syntax import parse_connector_statement
 from rowtide.sql.foreign_syntax import parse_foreign_statement
@@ -63,6 +64,7 @@ _OWN_STATEMENTS: Sequence[Callable[[DuckDBParser], exp.Expr | None]] = (
     parse_metric_statement,
     parse_foreign_statement,
     parse_policy_statement,
+    parse_application_statement,
 )
 
 

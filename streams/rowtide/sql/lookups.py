@@ -12,7 +12,7 @@ from sqlglot import exp
 from rowtide.errors import QueryError
 from rowtide.sql.dialect import clauses_beyond
 from rowtide.sql.duck import Duck
-from rowtide.sql.parameters import Bindings, bindings_for, plain_value
+from rowtide.sql.parameters import NOT_PLAIN, Bindings, bindings_for, plain_value
 from rowtide.sql.source import source
 from rowtide_schemas.conform import conform_column
 from rowtide_schemas.keys import encode_key, encode_keys
@@ -23,6 +23,7 @@ Picks = tuple[tuple[str, str], ...]
 """Each result column's name, and the table's column that it shows."""
 
 _MAX_KEYS = 10_000
+_MAX_LISTED_KEYS = 100_000
 
 
 class KeyFilter(NamedTuple):
@@ -30,16 +31,20 @@ class KeyFilter(NamedTuple):
     alias: str
     columns: Sequence[Column]
     choices: Sequence[Sequence[exp.Expr]]
-    """For each key column, the constants of which it must equal one."""
+    """For each key column, the constants of which it must equal one, or a lone `ANY(?)`."""
 
     def exact_keys(self, bindings: Bindings) -> list[bytes] | None:
         """The keys, if every constant is a Python value of just the column's type."""
-        values = ([plain_value(constant, bindings) for constant in constants] for constants in self.choices)
+        values = [_plain_values(constants, bindings) for constants in self.choices]
+        if prod(map(len, values)) > _MAX_LISTED_KEYS:
+            return None
         keys = [encode_key(combination, self.columns) for combination in product(*values)]
         return None if None in keys else sorted({key for key in keys if key is not None})
 
     def candidate_keys(self, bindings: Bindings, duck: Duck) -> list[bytes] | None:
         """Keys that include every match, or None if that cannot be known without comparing each row."""
+        if any(map(_list_parameter, (constants[0] for constants in self.choices))):
+            return None
         values = []
         for column, constants in zip(self.columns, self.choices, strict=True):
             rendered = [source(constant) for constant in constants]
@@ -79,7 +84,9 @@ def key_filter(node: exp.Table, alias: str, definition: TableDefinition) -> KeyF
     pinned: dict[str, Sequence[exp.Expr]] = {}
     for condition in conjuncts(select):
         for column, constants in equalities(condition):
-            if column.table.lower() in qualifiers and all(map(_is_constant, constants)):
+            if column.table.lower() in qualifiers and (
+                all(map(_is_constant, constants)) or (len(constants) == 1 and _list_parameter(constants[0]))
+            ):
                 pinned[column.name.lower()] = constants
     choices = [pinned.get(name.lower(), ()) for name in definition.key]
     if 0 < prod(map(len, choices)) <= _MAX_KEYS:
@@ -130,6 +137,18 @@ def equalities(condition: exp.Expr) -> Iterator[tuple[exp.Column, Sequence[exp.E
     else:
         sides = [(condition.this, condition.expressions)] if isinstance(condition, exp.In) else []
     return ((column, others) for column, others in sides if isinstance(column, exp.Column) and not column.db)
+
+
+def _list_parameter(node: exp.Expr) -> exp.Placeholder | None:
+    inner = node.this.unnest() if isinstance(node, exp.Any) else None
+    return inner if isinstance(inner, exp.Placeholder) else None
+
+
+def _plain_values(constants: Sequence[exp.Expr], bindings: Bindings) -> Sequence[object]:
+    if parameter := _list_parameter(constants[0]):
+        listed = plain_value(parameter, bindings)
+        return listed if isinstance(listed, list | tuple) else [NOT_PLAIN]
+    return [plain_value(constant, bindings) for constant in constants]
 
 
 def _is_constant(node: exp.Expr) -> bool:

@@ -19,6 +19,7 @@ from rowtide.publishing.publisher import begin
 from rowtide.publishing.targets import Target
 from rowtide.results import Result
 from rowtide.sql.account_syntax import AccountStatement
+from rowtide.sql.application_syntax import CreateApplication
 from rowtide.sql.archive_syntax import AlterArchive, CreateArchive, DropArchive
 from rowtide.sql.connector_syntax import ConnectorStatement
 from rowtide.sql.dialect import (
@@ -42,6 +43,7 @@ from rowtide.sql.policy_syntax import PolicyStatement
 from rowtide.sql.source import source
 from rowtide.sql.view_syntax import CreateView, DropViews, ExplainView, PauseView, SetViewOptions
 from rowtide.statements import (
+    applications,
     archives,
     connectors,
     foreign,
@@ -138,6 +140,8 @@ class Executor:
                 return await self._views().explain(tree if isinstance(tree, ExplainView) else tree.this)
             case Subscribe():
                 raise QueryError("SUBSCRIBE never ends, so it has no result. Pass it to continuous().")
+            case CreateApplication() if tree.args["exists"] and self._is_installed(tree.name):
+                return Result.of_rows()
             case exp.Use():
                 session.database = self._access.database_to_read(database_name(tree.this))
                 return Result.of_rows()
@@ -179,6 +183,8 @@ class Executor:
                 await foreign.run(session, tree, definer)
             case PolicyStatement():
                 return await policies.run(session, tree, definer)
+            case CreateApplication():
+                await applications.create(session, tree)
             case CreateMetric() | DropMetric():
                 return await metrics.run(session, tree, definer)
             case CreateView() | PauseView() | SetViewOptions() | DropViews():
@@ -192,6 +198,9 @@ class Executor:
             case _:
                 _refuse(statement)
         return Result.of_rows()
+
+    def _is_installed(self, application: str) -> bool:
+        return self._session.engine.catalog.applications.find(application) is not None
 
     def _views(self) -> "ViewStatements":
         # The compiler is slow to import, and few programs come here.
@@ -322,7 +331,7 @@ def _refuse(statement: Statement) -> NoReturn:
         raise QueryError(
             f"{words[0]} {kind} is not supported. "
             "There are tables, materialized views, archives, sources, sinks, metrics and databases; "
-            "foreign tables, producers, replicas, caches and policies; "
+            "foreign tables, producers, replicas, caches, policies and applications; "
             "and users, services, groups and tokens."
         )
     if words[0] in ("DESCRIBE", "EXPLAIN"):

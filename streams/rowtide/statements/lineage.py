@@ -49,7 +49,7 @@ class _Node(NamedTuple):
 
 
 async def lineage(session: "Session") -> Result:
-    """Sources, archives, sinks and metrics are for admins, as their own SHOW statements are."""
+    """Sources, archives, sinks, metrics and applications are for admins."""
     survey, access, graph = session.host.survey, session.access, _Graph(session.engine.catalog)
     connectors, outcomes = (
         (await survey.connectors(), await session.host.metrics.glance()) if access.is_admin else ([], [])
@@ -59,6 +59,7 @@ async def lineage(session: "Session") -> Result:
         nodes += _foreign(foreign, await (await Registry.of(session)).foreign())
     if access.is_admin:
         agents = await survey.agents()
+        nodes += graph.applications(agents)
         nodes += [*graph.archives(agents), *graph.connectors(connectors), *graph.metrics(outcomes)]
     ids = {node.id for node in nodes}
     rows = [
@@ -82,6 +83,9 @@ class _Graph:
         for connector, *_ in connectors:
             for table_id in connector.feeds.values():
                 filled_by[table_id].append(_Node(connector.role, connector.name).id)
+        for application in self._catalog.applications.all():
+            for table in application.outputs.values():
+                filled_by[table.id].append(_Node("application", application.name).id)
         for table in access.tables():
             with suppress(NotFound):
                 reads, (state, lag, _, error) = filled_by[table.id], upkeeps.of(table)
@@ -94,6 +98,13 @@ class _Graph:
         for archive in self._catalog.archives.all():
             node = _Node("archive", archive.name, self._ids([archive.table_name]))
             agent = agents.get(archive.agent_id)
+            yield node._replace(state=agent.state, lag=agent.lag, error=agent.error) if agent else node
+
+    def applications(self, agents: Mapping[str, AgentStatus]) -> Iterator[_Node]:
+        for application in self._catalog.applications.all():
+            read = (*application.streams.values(), *application.references.values())
+            node = _Node("application", application.name, [_bare(table).id for table in read])
+            agent = agents.get(application.agent_id)
             yield node._replace(state=agent.state, lag=agent.lag, error=agent.error) if agent else node
 
     def connectors(self, statuses: Sequence[Status]) -> Iterator[_Node]:

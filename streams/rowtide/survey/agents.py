@@ -17,7 +17,7 @@ from rowtide.survey.ends import known_ends
 from rowtide.views.progress import sources_of, topics_read
 from rowtide.views.sights import sources_in_sight
 
-Kind: TypeAlias = Literal["table", "view", "archive", "source", "sink"]
+Kind: TypeAlias = Literal["table", "view", "archive", "source", "sink", "application"]
 State: TypeAlias = Literal["running", "starting", "paused", "failing", "no worker"]
 
 _ASKED_AT_ONCE = 16
@@ -132,6 +132,8 @@ def _duties(engine: Engine) -> Iterator[Duty]:
     for archive in catalog.archives.all():
         starts = dict(zip(catalog.table(archive.table_name).tuples.partitions, archive.starts, strict=True))
         yield Duty(archive.agent_id, f"archive({archive.name})", "archive", len(starts), starts)
+    for application in catalog.applications.all():
+        yield Duty(application.agent_id, application.agent_name, "application", 1, _from_zero(application.inputs))
     for each in catalog.connectors.all():
         if each.state == "ready":
             name = f"{each.role}({each.name})"

@@ -1,9 +1,11 @@
 """The records of a table's suspense topic: Avro entries keyed by id, and a tombstone for each one settled."""
 
 import json
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
@@ -50,6 +52,12 @@ MAX_KEPT_BYTES = 3 * 1024 * 1024
 """An entry must itself fit in a record. The rest of a larger value is only in the table's topic."""
 MAX_KEPT_KEY_BYTES = 512 * 1024
 MAX_REASON = 2000
+STEADY_ID = re.compile(r"[0-9a-f]{20}")
+"""What `id_of` gives. No other entry has such an id, so a client may choose one."""
+
+
+def id_of(identity: str) -> str:
+    return blake2b(identity.encode(errors="surrogatepass"), digest_size=10).hexdigest()
 
 
 def of_rejected(tuples: Tuples) -> pa.RecordBatch:
@@ -80,7 +88,7 @@ def of_refusals(refusals: Sequence[tuple[str, Refusal]], origin: str) -> pa.Reco
     now = now_micros()
     entries = [
         {
-            "id": uuid.uuid4().hex[:16],
+            "id": refusal.entry_id or uuid.uuid4().hex[:16],
             "stage": stage,
             "reason": (f"column {refusal.column}: " * bool(refusal.column) + refusal.reason)[:MAX_REASON],
             "source": refusal.place.removesuffix("line").removesuffix("row").strip() or "publish",

@@ -51,7 +51,7 @@ async def retry(engine: Engine, table: Table, ids: Collection[str] | None, user:
                 tuples, passed = await asyncio.to_thread(_republish, engine, table, dated, user)
                 writes += tuples
             if passed or not given:
-                engine.catalog.connectors.refuse_writing(table)
+                engine.catalog.refuse_writing(table)
             if settled := given + passed:
                 async with writer.transaction() as transaction:
                     await transaction.append([*writes, entries.tombstones(table, settled)])

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 
 from rowtide.access.access import Access
+from rowtide.applications.progress import staleness
 from rowtide.catalog import Table
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
@@ -32,14 +33,18 @@ class Freshness:
         self._looking: dict[tuple[str, ...], asyncio.Task[object]] = {}
 
     async def wait(self, tables: Iterable[Table], access: Access, *, following: bool = False) -> list[str]:
-        """Until the views among these have taken in what is acknowledged now. Returns any warnings.
+        """Until those that agents keep have taken in what is acknowledged now. Returns any warnings.
 
         One who is `following` is also told of a view that is up to date, but will not stay so.
         """
-        if not (views := [table for table in dict.fromkeys(tables) if table.is_view]):
-            return []
         deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
-        return list(filter(None, [await self._wait_for(each, access, deadline, following) for each in views]))
+        warnings = [
+            await self._wait_for(each, access, deadline, following)
+            if each.is_view
+            else await staleness(self._engine, each, access, deadline)
+            for each in dict.fromkeys(tables)
+        ]
+        return list(filter(None, warnings))
 
     async def look(self, view: Table, *, keeps_looking: bool) -> tuple[float | None, Positions]:
         """At most how many seconds behind it is, if that is known, and the ends that it has passed.

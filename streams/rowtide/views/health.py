@@ -26,9 +26,11 @@ async def trouble_with(engine: Engine, stage: Stage) -> Trouble | None:
             sources_in_sight(engine, stage.generation)
         except Forbidden as error:
             return Trouble("failed", str(error))
-    attended = [
-        each.heartbeat for each in (await engine.heartbeats.of(stage.agent_id)).values() if each.attended
-    ]
+    return await trouble_of_agent(engine, stage.agent_id)
+
+
+async def trouble_of_agent(engine: Engine, agent_id: str) -> Trouble | None:
+    attended = [each.heartbeat for each in (await engine.heartbeats.of(agent_id)).values() if each.attended]
     for heartbeat in attended:
         if heartbeat.status == "failing":
             return Trouble("failed", heartbeat.error)

@@ -131,7 +131,7 @@ class Landing:
     async def _enter(self, layout: Layout, table: Table) -> None:
         """Say in the catalog what the source fills, unless that would do harm."""
         engine, entries = self._engine, self._engine.catalog.connectors
-        entries.refuse_writing(table)
+        engine.catalog.refuse_writing(table)
         now = entries.get(self._connector.name)
         await require_unharmed(engine, now, layout)
         if now.feeds.get(layout.outside) != table.id:

@@ -1,0 +1,109 @@
+"""What each job has been charged. Whatever changes that posts the difference."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from rowtide_agents.accounting.accounts import Accounts, allocation_of, of_allocation, of_project
+from rowtide_agents.accounting.jobs import Job
+from rowtide_agents.accounting.ledger import Kind
+from rowtide_agents.accounting.policy import Policy
+from rowtide_agents.accounting.rates import MOST_CHARGE, ZERO
+from rowtide_agents.accounting.usage import Usage
+from rowtide_agents.applications import Turn
+
+
+class Charge(NamedTuple):
+    job: Job
+    account: str
+    cost: Decimal
+    refunded: Decimal = ZERO
+
+    @property
+    def net(self) -> Decimal:
+        return self.cost - self.refunded
+
+    def changed(self, job: Job, account: str, cost: Decimal) -> "Charge":
+        """A job that was refunded in full stays free."""
+        refunded = cost if self.refunded and not self.net else min(self.refunded, cost)
+        return Charge(job, account, cost, refunded)
+
+
+class Charges:
+    def __init__(self, turn: Turn, policy: Policy, accounts: Accounts, usage: Usage) -> None:
+        self._policy = policy
+        self._accounts = accounts
+        self._usage = usage
+        self._store = turn.store("charges", Charge)
+        self.get = self._store.get
+
+    def load(self, run_ids: Iterable[str]) -> None:
+        self._store.load(run_ids)
+
+    def charge(self, run_id: str, job: Job, held_on: str | None) -> str | None:
+        """Charge a new job, or adjust a corrected one. Otherwise say why not."""
+        refusal, allocations = self._policy.verdict(job.terms)
+        cost, before = self._policy.rates.cost(job.terms, job.size), self._store.get(run_id)
+        if refusal or cost > MOST_CHARGE:
+            return refusal or f"it would cost over {MOST_CHARGE:,} credits"
+        if not allocations:
+            account = of_project(job.terms.project)
+        elif before and allocation_of(before.account) in allocations:
+            account = before.account
+        elif payer := self._payer(allocations, cost, held_on):
+            account = of_allocation(payer)
+        else:
+            return f"the allocation {allocations[0]} is frozen"
+        if before:
+            self._adjust(run_id, before, before.changed(job, account, cost), "the job was corrected")
+        else:
+            self._store.put(run_id, charge := Charge(job, account, cost))
+            self._post("charge", run_id, charge, 1, cost, None)
+        return None
+
+    def reverse(self, run_id: str) -> None:
+        if before := self._store.get(run_id):
+            self._store.put(run_id, None)
+            self._post("adjustment", run_id, before, -1, -before.net, "the job was deleted")
+
+    def refund(self, run_id: str, charge: Charge, amount: Decimal, note: str) -> None:
+        self._store.put(run_id, charge._replace(refunded=charge.refunded + amount))
+        self._post("refund", run_id, charge, 0, -amount, note)
+
+    def review(self, start: str, limit: int) -> list[str]:
+        """Hold a page of them to today's rates, and move to an allocation those that had none."""
+        page = self._store.page(start, limit)
+        for run_id, before in page.items():
+            job, account = before.job, before.account
+            cost = min(self._policy.rates.cost(job.terms, job.size), MOST_CHARGE)
+            if allocation_of(account) is None and (allocations := self._policy.allocations_for(job.terms)):
+                payer = self._payer(allocations, cost, None)
+                account = of_allocation(payer) if payer else account
+            if (account, cost) != (before.account, before.cost):
+                note = "the rates changed" if account == before.account else "an allocation now covers it"
+                self._adjust(run_id, before, before.changed(job, account, cost), note)
+        return list(page)
+
+    def _payer(self, allocations: Sequence[str], cost: Decimal, held_on: str | None) -> str | None:
+        """The job has run, so one pays even if none can afford it."""
+        thawed = [each for each in allocations if not self._policy.allocations[each].frozen]
+        if held_on in thawed:
+            return held_on
+        able = (each for each in thawed if self._accounts[of_allocation(each)].free >= cost)
+        return (next(able, thawed[0]) if len(thawed) > 1 else thawed[0]) if thawed else None
+
+    def _adjust(self, run_id: str, before: Charge, after: Charge, note: str) -> None:
+        self._store.put(run_id, after)
+        was, terms = before.job.terms, after.job.terms
+        if (before.account, was.machine, was.project) != (after.account, terms.machine, terms.project):
+            self._post("adjustment", run_id, before, -1, -before.net, note)
+            self._post("adjustment", run_id, after, 1, after.net, note)
+            return
+        self._usage.add(before.job, before.account, -1, -before.net)
+        self._usage.add(after.job, after.account, 1, after.net)
+        if more := after.net - before.net:
+            self._accounts.spend("adjustment", after.account, more, 0, terms, run_id, note)
+
+    def _post(self, kind: Kind, run_id: str, charge: Charge, jobs: int, amount: Decimal, note: str | None) -> None:
+        self._usage.add(charge.job, charge.account, jobs, amount)
+        self._accounts.spend(kind, charge.account, amount, jobs, charge.job.terms, run_id, note)

@@ -1,0 +1,91 @@
+"""A centre's own checks on jobs. One that cannot be worked out fails the job, which then only waits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+from zlib import crc32
+
+import numpy as np
+import pyarrow as pa
+
+from rowtide.errors import InputError, QueryError
+from rowtide.output import to_dicts
+from rowtide.sql.duck import Aborted
+from rowtide_agents.accounting import plugins
+
+_ROW = "_row"
+_MOST_PROBES = 200
+"""Of one rule in one step, to find the jobs on which it raises an error."""
+
+
+class Rule(NamedTuple):
+    name: str
+    condition: str | None
+    plugin: str | None
+    message: str | None
+
+
+class Query(Protocol):
+    def __call__(self, sql: str, **tables: pa.RecordBatch) -> pa.RecordBatch: ...
+
+
+def breaches(rules: Sequence[Rule], rows: pa.RecordBatch, query: Query) -> dict[int, str]:
+    """By row, the first rule that it breaks."""
+    found: dict[int, str] = {}
+    for rule in rules if len(rows) else ():
+        broken = _by_plugin(rule, rows) if rule.plugin else _by_condition(rule, rows, query)
+        found = {row: f"rule {rule.name}: {reason}" for row, reason in broken} | found
+    return found
+
+
+def plugin_digests(rules: Sequence[Rule]) -> list[int | None]:
+    """They change when a plug-in's file does."""
+
+    def digest(name: str) -> int | None:
+        with suppress(InputError):
+            return crc32(plugins.source_of(name)[1])
+        return None
+
+    return [digest(rule.plugin) for rule in rules if rule.plugin]
+
+
+def breakers_sql(condition: str) -> str:
+    """Like a CHECK, it lets NULL pass. The line breaks end any comment."""
+    return f"SELECT {_ROW} FROM jobs WHERE (\n{condition}\n) IS FALSE"
+
+
+def _by_condition(rule: Rule, rows: pa.RecordBatch, query: Query) -> Iterator[tuple[int, str]]:
+    sql, reason = breakers_sql(str(rule.condition)), rule.message or f"it breaks {rule.condition}"
+    parts, probes = [rows.append_column(_ROW, pa.array(np.arange(len(rows))))], 0
+    while parts:
+        part, probes = parts.pop(), probes + 1
+        try:
+            yield from ((row, reason) for row in query(sql, jobs=part)[0].to_pylist())
+        except Aborted:
+            raise
+        except QueryError as error:
+            if (half := len(part) // 2) and probes < _MOST_PROBES:
+                parts += [part[half:], part[:half]]
+            else:
+                yield from ((row, f"it cannot be worked out: {error}") for row in part[_ROW].to_pylist())
+
+
+def _by_plugin(rule: Rule, rows: pa.RecordBatch) -> Iterator[tuple[int, str]]:
+    try:
+        check = plugins.load(str(rule.plugin))
+    except InputError as error:
+        yield from ((row, str(error)) for row in range(len(rows)))
+        return
+    for row, job in enumerate(to_dicts(rows)):
+        if reason := _objection(rule, check, job):
+            yield row, reason.encode(errors="replace").decode()
+
+
+def _objection(rule: Rule, check: plugins.Check, job: Mapping[str, Any]) -> str | None:
+    try:
+        outcome = check(job)
+        if isinstance(outcome, str):
+            return outcome or None
+        return None if outcome is None or outcome else rule.message or f"{rule.plugin} refuses it"
+    except (Exception, SystemExit) as error:
+        return f"{rule.plugin} raised {type(error).__name__}: {error}"

@@ -1,0 +1,67 @@
+"""Jobs that cannot be charged yet: in suspense with a reason, or set aside while charging is paused."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rowtide_agents.applications import Arrivals, Suspension, Turn
+
+_PLACE = "source_file", "source_line", "job_id"
+_LONGEST_PATH = 4096
+
+
+class Waiter(NamedTuple):
+    frozen: bytes | None
+    """None for a job that has been deleted."""
+    entry_id: str | None = None
+    reason: str | None = None
+
+
+class Waiting:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._store = turn.store("waiting", Waiter)
+        self._counters = turn.store("suspense", int)
+        self._suspended: list[Suspension] = []
+        self._released: list[str] = []
+        self.page = self._store.page
+
+    def among(self, run_ids: Iterable[str]) -> set[str]:
+        if not self._store.page(limit=1):
+            return set()
+        self._store.load(wanted := list(run_ids))
+        return {each for each in wanted if self._store.get(each)}
+
+    def set_aside(self, run_id: str, frozen: bytes | None) -> None:
+        self._store.put(run_id, (self._store.get(run_id) or Waiter(None))._replace(frozen=frozen))
+
+    def suspend(self, run_id: str, arrivals: Arrivals, row: int, reason: str) -> None:
+        before, frozen = self._store.get(run_id) or Waiter(None), arrivals.frozen(row)
+        if (before.frozen, before.reason) != (frozen, reason):
+            entry_id = before.entry_id or f"{run_id}#{self._next_number()}"
+            self._store.put(run_id, Waiter(frozen, entry_id, reason))
+            file, line, job_id = (arrivals.rows[each][row].as_py() for each in _PLACE)
+            place = (file or "accounting.jobs")[:_LONGEST_PATH], line or 0
+            self._suspended.append(Suspension(entry_id, f"job {job_id}: {reason}", *place, frozen))
+
+    def load(self, run_ids: Iterable[str]) -> None:
+        self._store.load(run_ids)
+
+    def end(self, run_id: str) -> None:
+        if waiter := self._store.get(run_id):
+            self._store.put(run_id, None)
+            self._released += filter(None, [waiter.entry_id])
+
+    def forget_discarded(self) -> None:
+        runs = {entry_id: entry_id.rpartition("#")[0] for entry_id in self._turn.settled("jobs")}
+        self._store.load(runs.values())
+        for entry_id, run_id in runs.items():
+            if (waiter := self._store.get(run_id)) and waiter.entry_id == entry_id:
+                self._store.put(run_id, None)
+
+    def _next_number(self) -> int:
+        self._counters.put("last", number := (self._counters.get("last") or 0) + 1)
+        return number
+
+    def close(self) -> None:
+        self._turn.suspend("jobs", self._suspended)
+        self._turn.release("jobs", self._released)

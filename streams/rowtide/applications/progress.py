@@ -1,0 +1,63 @@
+"""Whether an application's agent has taken in all that was acknowledged."""
+
+import asyncio
+from contextlib import suppress
+
+from rowtide.access.access import Access
+from rowtide.arrays import binary
+from rowtide.catalog import Table
+from rowtide.catalog.applications import Installed
+from rowtide.engine import Engine
+from rowtide.log import Log, Partition, Positions, Records
+from rowtide.views.health import Trouble, trouble_of_agent
+from rowtide.views.progress import goal_of, looks, short_of
+
+_LAST_LOOK_SECONDS = 1.0
+
+
+def prompt(application: Installed) -> Records:
+    return Records(Partition(application.prompts, 0), binary([b""]))
+
+
+class Goal:
+    """What is in the log at the first look, and any steps that the agent then asks for itself."""
+
+    def __init__(self, log: Log, application: Installed, output: str | None = None) -> None:
+        self._log = log
+        self._application = application
+        self._inputs = application.inputs_behind(output)
+        self._positions: Positions = {}
+
+    async def is_reached(self) -> bool:
+        log, prompts = self._log, self._application.prompts
+        self._positions = self._positions or await goal_of(log, self._inputs, None)
+        while not await short_of(log, self._application.agent_id, self._positions):
+            ends = await log.ends(prompts.partitions) if prompts in self._inputs else {}
+            if ends.items() <= self._positions.items():
+                return True
+            self._positions = ends
+        return False
+
+
+async def staleness(engine: Engine, table: Table, access: Access, deadline: float) -> str | None:
+    """Wait for the agent, if one writes this table. Gives a warning if that was in vain."""
+    if not (application := engine.catalog.applications.writer_of(table)):
+        return None
+    goal, loop = Goal(engine.log, application, table.name.table), asyncio.get_running_loop()
+    trouble = None
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(max(deadline, loop.time()) + _LAST_LOOK_SECONDS):
+            async for _ in looks():
+                if await goal.is_reached():
+                    return None
+                if (trouble := await trouble_of_agent(engine, application.agent_id)) or loop.time() > deadline:
+                    break
+    return f"{table.name} may be out of date: {_cause(application, trouble, access)}"
+
+
+def _cause(application: Installed, trouble: Trouble | None, access: Access) -> str:
+    if trouble is None:
+        return f"the {application.name} agent is still behind."
+    if trouble.state == "no worker":
+        return "no worker keeps it up. Start one with rowtide worker, or with rowtide serve."
+    return f"the {application.name} agent has failed. {trouble.error if access.is_admin else ''}".strip()

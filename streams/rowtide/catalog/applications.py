@@ -1,0 +1,132 @@
+"""Applications: each is a database, with one agent that alone writes some of its tables."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rowtide.catalog.journal import Draft, Journal
+from rowtide.catalog.table import Table
+from rowtide.errors import AlreadyExists, QueryError
+from rowtide.log import Topic
+from rowtide_schemas.table import TableName
+
+CHANGELOG, PROMPTS = "application-changelog", "application-prompts"
+"""Roles among the topics of its first output. Each record of the second asks for one more step."""
+
+
+class Installed(NamedTuple):
+    id: str
+    name: str
+    format: int
+    streams: Mapping[str, Table]
+    references: Mapping[str, Table]
+    outputs: Mapping[str, Table]
+    answers: Mapping[str, str]
+    """The outputs that answer one stream, and so need not wait for the others."""
+
+    @property
+    def agent_id(self) -> str:
+        return f"rowtide.{self.id}.application"
+
+    @property
+    def agent_name(self) -> str:
+        return f"application({self.name})"
+
+    @property
+    def home(self) -> Table:
+        return next(iter(self.outputs.values()))
+
+    @property
+    def changelog(self) -> Topic:
+        return self.home.topics[CHANGELOG]
+
+    @property
+    def prompts(self) -> Topic:
+        return self.home.topics[PROMPTS]
+
+    @property
+    def inputs(self) -> list[Topic]:
+        read = (*self.streams.values(), *self.references.values())
+        suspended = (table.suspense for table in self.streams.values())
+        return [*(table.tuples for table in read), *suspended, self.prompts]
+
+    def inputs_behind(self, output: str | None) -> list[Topic]:
+        return [self.streams[self.answers[output]].tuples] if output in self.answers else self.inputs
+
+
+class ApplicationEntries:
+    def __init__(self, journal: Journal, find: Callable[[TableName], Table | None]) -> None:
+        self._journal = journal
+        self._find = find
+
+    def all(self) -> list[Installed]:
+        return list(filter(None, (self._load(stored) for _, stored in self._journal.items("application/"))))
+
+    def find(self, name: str) -> Installed | None:
+        return self._load(self._journal.get(_key(name)))
+
+    def writer_of(self, table: Table) -> Installed | None:
+        stored = self._journal.get(_key(table.name.database))
+        return self._load(stored) if stored and table.name.table in stored["outputs"] else None
+
+    def _load(self, stored: Mapping[str, Any] | None) -> Installed | None:
+        if not stored or stored["state"] != "ready":
+            return None
+        parts = [
+            {name: table for name in stored[part] if (table := self._find(TableName(stored["name"], name)))}
+            for part in ("streams", "references", "outputs")
+        ]
+        return Installed(stored["id"], stored["name"], stored["format"], *parts, stored["answers"])  # type: ignore[call-arg]
+
+    def claim(self, draft: Draft, name: str, parts: Mapping[str, Any], tables: Sequence[Table]) -> None:
+        """`tables` are those in its database. One that was begun and cut off is gone on with."""
+        state = (draft.get(_key(name)) or {}).get("state")
+        if state == "ready":
+            raise AlreadyExists(f"The application {name} already exists.")
+        if state == "dropping":
+            raise QueryError(f"{name} is half dropped. Finish with DROP DATABASE {name} CASCADE.")
+        if state is None and tables:
+            raise QueryError(f"The application needs the database {name}, which has {tables[0].name}.")
+        if state is None:
+            draft.set(_key(name), {**parts, "id": uuid.uuid4().hex, "name": name, "state": "creating"})
+
+    def complete(self, draft: Draft, name: str) -> None:
+        if (stored := draft.get(_key(name))) and stored["state"] == "creating":
+            draft.set(_key(name), {**stored, "state": "ready"})
+
+    def withdraw(self, draft: Draft, name: str) -> None:
+        """Its agent stops, and its tables may be dropped."""
+        if stored := draft.get(_key(name)):
+            draft.set(_key(name), {**stored, "state": "dropping"})
+
+    def forget(self, draft: Draft, name: str) -> None:
+        if draft.get(_key(name)):
+            draft.set(_key(name), None)
+
+    def refuse_writing(self, table: Table) -> None:
+        if self.writer_of(table):
+            raise QueryError(f"Only the {table.name.database} agent writes {table.name}.")
+
+    def refuse_dropping(self, draft: Draft, name: TableName) -> None:
+        if self._is_part(draft.get(_key(name.database)), name):
+            raise QueryError(
+                f"{name} is part of an application. DROP DATABASE {name.database} CASCADE removes it all."
+            )
+
+    def refuse_altering(self, table: Table, columns: Sequence[str]) -> None:
+        """`columns` are those that it would have."""
+        if self.writer_of(table):
+            raise QueryError(f"{table.name} is kept by the {table.name.database} agent, and cannot be altered.")
+        stored = self._journal.get(_key(table.name.database))
+        own = table.versions[0].definition.schema.names if self._is_part(stored, table.name) else ()
+        for lost in (name for name in own if name not in columns):
+            raise QueryError(f"The {table.name.database} agent needs the column {lost} of {table.name}.")
+
+    def _is_part(self, stored: Mapping[str, Any] | None, name: TableName) -> bool:
+        if not stored or stored["state"] == "dropping":
+            return False
+        return name.table in (*stored["streams"], *stored["references"], *stored["outputs"])
+
+
+def _key(name: str) -> str:
+    return f"application/{name.lower()}"
