@@ -38,6 +38,12 @@ class Centre:
         """Make the database `accounting`, unless it is there."""
         await self.db.execute(f"CREATE APPLICATION IF NOT EXISTS {NAME}")
 
+    async def require_installed(self) -> None:
+        try:
+            await self.is_paused("charging")
+        except rowtide.NotFound:
+            raise rowtide.NotFound("There are no accounts here yet. Begin with rowtide accounting ingest.") from None
+
     async def catch_up(self, *, afresh: bool = False) -> None:
         await catch_up(self.db, NAME, afresh=afresh)
 

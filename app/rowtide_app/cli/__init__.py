@@ -15,6 +15,7 @@ import typer
 import rowtide
 from rowtide.pandas_hiding import hide_pandas
 from rowtide_app.cli import (
+    accounting,
     backup,
     demo,
     discover,
@@ -40,6 +41,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(demo.demo)
+app.add_typer(accounting.app, name="accounting")
 app.add_typer(suspense.app, name="suspense")
 app.add_typer(replica.app, name="replica")
 app.add_typer(spool.app, name="spool")
