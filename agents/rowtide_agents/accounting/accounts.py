@@ -57,7 +57,7 @@ class Account:
 class _Kept(NamedTuple):
     account: Account
     shown: str
-    """The state and the viewers that were last published."""
+    """The state, the parents and the viewers that were last published."""
 
 
 class Accounts:
@@ -153,7 +153,8 @@ class Accounts:
             account.expired = due
 
     def _shown(self, name: str) -> str:
-        return repr((self.state(name), self._policy.people.viewers_of_balance(self[name].project)))
+        people, project = self._policy.people, self[name].project
+        return repr((self.state(name), people.line_of(project), people.viewers_of_balance(project)))
 
     def _row(self, name: str) -> dict[str, Any]:
         account, state = self[name], self.state(name)
@@ -167,5 +168,6 @@ class Accounts:
             **{each: getattr(account, each) for each in totals},
             "balance": account.unspent - account.expired,
             "available": {"active": max(account.available, ZERO), "unallocated": None}.get(state, ZERO),
+            "parents": self._policy.people.line_of(account.project)[1:],
             "viewers": self._policy.people.viewers_of_balance(account.project),
         }

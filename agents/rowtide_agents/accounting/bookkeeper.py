@@ -57,7 +57,7 @@ class _Reviews:
 
 def keep_books(turn: Turn) -> None:
     policy, ledger, reviews = Policy.of(turn.references), Ledger(turn), _Reviews(turn)
-    accounts, usage, waiting = Accounts(turn, policy, ledger), Usage(turn, policy.people), Waiting(turn)
+    accounts, usage, waiting = Accounts(turn, policy, ledger), Usage(turn, policy), Waiting(turn)
     holds, charges = Holds(turn, accounts), Charges(turn, policy, accounts, usage)
     charging = Charging(turn, policy, charges, holds, waiting)
     requests = Requests(turn, policy, accounts, holds, charges)
@@ -67,7 +67,7 @@ def keep_books(turn: Turn) -> None:
             accounts.review()
         holds.release_lapsed()
         waiting.forget_discarded()
-        reviews.go_on("viewers", reviews.basis(*_PEOPLE), usage.review)
+        reviews.go_on("labels", reviews.basis("machines", *_PEOPLE), usage.review)
         if policy.is_paused:
             # Resuming then counts as a change, whatever else is the same.
             reviews.is_new("waiting", "paused")

@@ -42,6 +42,7 @@ class Policy:
     def __init__(self, references: Mapping[str, Reference]) -> None:
         rows = {name: each.rows.to_pylist() for name, each in references.items()}
         self.people = People(rows["users"], rows["projects"], rows["members"])
+        self.sites: dict[str, str] = {row["name"]: row["site"] or "" for row in rows["machines"]}
         self.rates = Rates(rows["rates"])
         self.rules = [Rule(*map(row.get, Rule._fields)) for row in rows["rules"]]
         self.is_paused = any(row["activity"] == "charging" for row in rows["pauses"])

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from rowtide_agents.accounting.jobs import Job
-from rowtide_agents.accounting.people import People
+from rowtide_agents.accounting.policy import Policy
 from rowtide_agents.accounting.rates import ZERO
 from rowtide_agents.applications import Turn
 
@@ -30,13 +30,15 @@ class _Totals(NamedTuple):
     processor_seconds: int = 0
     gpu_seconds: int = 0
     charged: Decimal = ZERO
+    site: str = ""
+    parents: tuple[str, ...] = ()
     viewers: tuple[str, ...] = ()
 
 
 class Usage:
-    def __init__(self, turn: Turn, people: People) -> None:
+    def __init__(self, turn: Turn, policy: Policy) -> None:
         self._turn = turn
-        self._people = people
+        self._policy = policy
         self._store = turn.store("usage", _Totals)
         self._changes: dict[tuple[Any, ...], list[Any]] = {}
 
@@ -51,10 +53,10 @@ class Usage:
         change[3] += charged
 
     def review(self, start: str, limit: int) -> list[str]:
-        """Give a page of the rows today's viewers, and return their keys."""
+        """Give a page of the rows today's labels, and return their keys."""
         page = self._store.page(start, limit)
         for totals in page.values():
-            if totals.viewers != self._viewers(totals.group):
+            if (totals.site, totals.parents, totals.viewers) != self._labels(totals.group):
                 self._changes.setdefault(tuple(totals.group), [0, 0, 0, ZERO])
         return list(page)
 
@@ -71,7 +73,7 @@ class Usage:
                 before.processor_seconds + processor_seconds,
                 before.gpu_seconds + gpu_seconds,
                 before.charged + charged,
-                self._viewers(group),
+                *self._labels(group),
             )
             self._store.put(key, totals if totals.jobs else None)
             if totals.jobs:
@@ -81,5 +83,8 @@ class Usage:
         self._turn.publish("usage", rows)
         self._turn.delete("usage", gone)
 
-    def _viewers(self, group: _Group) -> tuple[str, ...]:
-        return tuple(self._people.viewers_of_usage(group.project, group.user_name))
+    def _labels(self, group: _Group) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+        """Its site, parents and viewers, so that a report needs no grant on the set-up."""
+        people, site = self._policy.people, self._policy.sites.get(group.machine, "")
+        viewers = people.viewers_of_usage(group.project, group.user_name)
+        return site, tuple(people.line_of(group.project)[1:]), tuple(viewers)
