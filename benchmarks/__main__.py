@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import accounting as charging
 from benchmarks import archives, ours, peers, views, workload
 from benchmarks import mediation as mediating
 from benchmarks import replication as copying
@@ -203,6 +204,21 @@ def mediation(logs: dict[str, str], broker: Broker, folder: Path, *, rows: int, 
         row(name, *(f"{time:.2f}" for time in (*times, times.median - peer.median)))
 
 
+def accounting(logs: dict[str, str], broker: Broker, folder: Path) -> None:
+    if not charging.TRACE.exists():
+        print(f"\nAccounting is left out, for want of {charging.TRACE}.")
+        return
+    reports = "First report, s", "Next", "The report command"
+    header("From file to balances", "Jobs", "Seconds", "Peak MB", *reports)
+    for times in (1, 10, 11):
+        trace, jobs = charging.repeated(folder, times), f"{times * charging.JOBS:,}"
+        for name, url in logs.items():
+            seconds, megabytes, _ = charging.to_balances(url, trace, times)
+            asked = *alone(charging.report, url, times), charging.command(url, "report").seconds
+            row(name, jobs, f"{seconds:.1f}", f"{megabytes:,.0f}", *(f"{each:.2f}" for each in asked))
+        row("DuckDB, only adding up the file", jobs, f"{alone(charging.peer, trace, times):.1f}", *[""] * 4)
+
+
 def _under_load(title: str, logs: dict[str, str], load: Callable[..., Awaitable[loads.Outcome]]) -> None:
     header(title, "A second", "Median lag, ms", "p99", "Server's cores", "Peak memory, MB")
     for name, log in (*logs.items(), (BARE, None)):
@@ -231,6 +247,7 @@ def main() -> None:
         latency,
         replication,
         mediation,
+        accounting,
     )
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,0 +1,78 @@
+from tests.accounting.books import costs, put, reasons
+from tests.accounting.samples import job
+
+
+async def test_sql_rules_see_the_job_and_the_set_up_and_change_with_no_restart(centre):
+    await put(centre, "projects", {"name": "physics"})
+    await put(
+        centre,
+        "rules",
+        {"name": "known", "condition": "project IN (SELECT name FROM projects)", "message": "no such project"},
+        {"name": "narrow", "condition": "processors <= 8 -- for now"},
+    )
+    await put(centre, "jobs", job(1), job(2, project="art"), job(3, processors=9), job(4, project=None))
+    assert await reasons(centre) == [
+        "job 2: rule known: no such project",
+        "job 3: rule narrow: it breaks processors <= 8 -- for now",
+    ]
+    await put(centre, "projects", {"name": "art"})
+    await put(centre, "rules", {"name": "narrow", "condition": "processors <= 16"})
+    assert await costs(centre) == {"m1/1": 1, "m1/2": 1, "m1/3": 9, "m1/4": 1}
+    assert await reasons(centre) == []
+
+
+async def test_a_rule_that_raises_an_error_holds_back_only_the_jobs_that_it_raises_on(centre):
+    await put(centre, "rules", {"name": "numbered", "condition": "CAST(queue AS INT) > 0"})
+    await put(centre, "jobs", *(job(number, queue="x" if number == 5 else "1") for number in range(20)))
+    [reason] = await reasons(centre)
+    assert reason.startswith("job 5: rule numbered: it cannot be worked out:")
+    assert len(await costs(centre)) == 19
+
+    await put(centre, "rules", {"name": "numbered", "condition": "EXISTS (FROM read_csv('/etc/passwd'))"})
+    await put(centre, "jobs", job(21))
+    assert len(await reasons(centre)) == 2
+
+
+async def test_a_waiting_job_has_the_columns_that_were_added_meanwhile(centre):
+    await put(centre, "rules", {"name": "r", "condition": "false"})
+    await put(centre, "jobs", job(1))
+    await centre.catch_up()
+    await centre.db.execute("ALTER TABLE accounting.jobs ADD COLUMN approved BOOLEAN DEFAULT true")
+    await put(centre, "rules", {"name": "r", "condition": "approved IS TRUE"})
+    await put(centre, "jobs", job(2, approved=False))
+    assert await costs(centre) == {"m1/1": 1}
+
+
+async def test_a_plug_in_is_read_again_when_its_file_changes(centre, tmp_path, monkeypatch):
+    await put(centre, "rules", {"name": "site", "plugin": "site_checks:check"})
+    await put(centre, "jobs", job(1), job(2, user_name="bo"), job(3, user_name=None), job(4, user_name="cy"))
+    assert (await reasons(centre))[0] == "job 1: rule site: ROWTIDE_PLUGINS must name the folder of plug-ins"
+
+    monkeypatch.setenv("ROWTIDE_PLUGINS", str(tmp_path))
+    for code, expected in [
+        ("def check(job:", ["job 1: rule site: site_checks:check cannot be loaded: SyntaxError"]),
+        (
+            "def check(job): return {'BO': 'not bo', 'CY': False}.get(job['user_name'].upper())",
+            [
+                "job 2: rule site: not bo",
+                "job 3: rule site: site_checks:check raised AttributeError",
+                "job 4: rule site: site_checks:check refuses it",
+            ],
+        ),
+    ]:
+        (tmp_path / "site_checks.py").write_text(code)
+        await centre.catch_up(afresh=True)
+        found = await reasons(centre)
+        assert [each[: len(start)] for each, start in zip(found, expected, strict=False)] == expected
+    (tmp_path / "site_checks.py").write_text("def check(job): return True")
+    await centre.catch_up(afresh=True)
+    assert await costs(centre) == {f"m1/{number}": 1 for number in range(1, 5)}
+
+
+async def test_a_rule_cannot_name_a_file_outside_the_folder(centre, tmp_path, monkeypatch):
+    (tmp_path / "plugins").mkdir()
+    (tmp_path / "other.py").write_text("def check(job): return True")
+    monkeypatch.setenv("ROWTIDE_PLUGINS", str(tmp_path / "plugins"))
+    await put(centre, "rules", {"name": "r", "plugin": "../other:check"})
+    await put(centre, "jobs", job(1))
+    assert await reasons(centre) == ["job 1: rule r: a plug-in is named as module:function"]
