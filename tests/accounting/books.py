@@ -13,7 +13,9 @@ async def rows(centre, sql, parameters=None):
 
 
 async def balances(centre, column="balance"):
-    return dict(await rows(centre, f"SELECT coalesce(allocation, account), {column} FROM accounting.balances"))
+    return dict(
+        await rows(centre, f"SELECT coalesce(allocation, account), {column} FROM accounting.balances")
+    )
 
 
 async def entries(centre, account):

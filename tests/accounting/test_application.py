@@ -37,7 +37,10 @@ async def test_a_query_warns_until_a_worker_has_taken_every_step(centre, tmp_pat
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("INSERT INTO accounting.ledger VALUES (1, 'grant', 'me', 5, now(), '', '', '')", "Only the accounting"),
+        (
+            "INSERT INTO accounting.ledger VALUES (1, 'grant', 'me', 5, now(), '', '', '')",
+            "Only the accounting",
+        ),
         ("DELETE FROM accounting.balances", "Only the accounting agent writes"),
         ("ALTER TABLE accounting.ledger SET (history_retention = '1s')", "cannot be altered"),
         ("ALTER TABLE accounting.jobs DROP COLUMN qos", "needs the column qos"),

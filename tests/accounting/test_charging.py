@@ -18,7 +18,9 @@ async def test_with_no_set_up_each_job_is_charged_once_to_its_project(centre):
     assert await balances(centre) == {"project:physics": -4, "project:": -1}
     await put(centre, "jobs", *jobs)
     assert await entries(centre, "project:physics") == [("charge", -4), ("charge", 0)]
-    usage = "SELECT project, user_name, day, jobs, processor_seconds, charged FROM accounting.usage ORDER BY 1"
+    usage = (
+        "SELECT project, user_name, day, jobs, processor_seconds, charged FROM accounting.usage ORDER BY 1"
+    )
     day = date(2024, 3, 5)
     assert await rows(centre, usage) == [("", "", day, 1, 3600, 1), ("physics", "ana", day, 2, 14400, 4)]
     await audit(centre)
@@ -122,7 +124,9 @@ async def test_who_may_charge_what_where(centre):
         ("root", "art", "m1"),
         ("ana", None, "m1"),
     ]
-    await put(centre, "jobs", *(job(n, user_name=u, project=p, machine=m) for n, (u, p, m) in enumerate(cases)))
+    await put(
+        centre, "jobs", *(job(n, user_name=u, project=p, machine=m) for n, (u, p, m) in enumerate(cases))
+    )
     assert await balances(centre) == {"p": 96, "o": 99}
     assert await reasons(centre) == [
         "job 5: ana may not charge physics on m2",
@@ -174,8 +178,13 @@ async def test_paused_charging_loses_nothing_and_still_admits(centre, monkeypatc
     await put(centre, "jobs", *map(job, range(1, 11)))
     await centre.db.execute("DELETE FROM accounting.jobs WHERE job_id IN ('0', '1')")
     paused = await centre.query("SELECT spent FROM accounting.balances")
-    assert ([*paused], paused.warnings) == ([{"spent": 1}], ["Charging is paused, so newer jobs are not counted."])
-    assert (await centre.hold(machine="m1", user_name="ana", project="physics", processors=1, wall_seconds=1))[0]
+    assert ([*paused], paused.warnings) == (
+        [{"spent": 1}],
+        ["Charging is paused, so newer jobs are not counted."],
+    )
+    assert (
+        await centre.hold(machine="m1", user_name="ana", project="physics", processors=1, wall_seconds=1)
+    )[0]
     await centre.db.execute("DELETE FROM accounting.pauses")
     assert await costs(centre) == {"m1/0": 0} | {f"m1/{number}": 1 for number in range(2, 11)}
     await audit(centre)

@@ -42,7 +42,9 @@ async def test_the_books_come_to_what_the_final_tables_imply(centre, monkeypatch
     async def allocate():
         project, ends_on = chance.choice(PROJECTS), chance.choice([*DAYS, date.max])
         terms = {"project": project, "ends_on": ends_on, "frozen": chance.random() < 0.2}
-        await put(centre, "allocations", allocation(project + chance.choice("12"), chance.randrange(99), **terms))
+        await put(
+            centre, "allocations", allocation(project + chance.choice("12"), chance.randrange(99), **terms)
+        )
 
     async def enrol():
         await put(centre, "members", {"project": chance.choice(PROJECTS), "user_name": chance.choice(USERS)})
@@ -54,10 +56,20 @@ async def test_the_books_come_to_what_the_final_tables_imply(centre, monkeypatch
     async def ask():
         project, user = chance.choice(PROJECTS), chance.choice(USERS)
         size = {"processors": 1, "wall_seconds": 9000, "jobs": chance.randint(1, 3)}
-        await centre.hold(machine="m1", user_name=user, project=project, hold_id=str(chance.randrange(15)), **size)
+        await centre.hold(
+            machine="m1", user_name=user, project=project, hold_id=str(chance.randrange(15)), **size
+        )
         await centre.transfer(*chance.sample(["a1", "a2", "b1"], 2), chance.randint(1, 9))
 
-    steps = [publish_jobs] * 3 + [delete_job, set_rate, allocate, enrol, pause_or_resume, ask, centre.catch_up]
+    steps = [publish_jobs] * 3 + [
+        delete_job,
+        set_rate,
+        allocate,
+        enrol,
+        pause_or_resume,
+        ask,
+        centre.catch_up,
+    ]
     for _ in range(40):
         await chance.choice(steps)()
     await audit(centre)
@@ -71,10 +83,14 @@ async def test_the_books_come_to_what_the_final_tables_imply(centre, monkeypatch
         price = Fraction(prices[max(begun)]) if begun else 1
         return round(Fraction(price * row["processors"] * row["wall_seconds"], 3600), 6)
 
-    found = {run_id: Fraction(each) for run_id, each in (await costs(centre)).items() if each or run_id in jobs}
+    found = {
+        run_id: Fraction(each) for run_id, each in (await costs(centre)).items() if each or run_id in jobs
+    }
     assert found == {run_id: cost(row) for run_id, row in jobs.items()}
     seconds = sum(row["processors"] * row["wall_seconds"] for row in jobs.values())
-    totals = "SELECT sum(jobs), sum(processor_seconds) FROM accounting.usage WHERE account LIKE 'allocation:%'"
+    totals = (
+        "SELECT sum(jobs), sum(processor_seconds) FROM accounting.usage WHERE account LIKE 'allocation:%'"
+    )
     assert await rows(centre, totals) == [(len(jobs), seconds)]
     assert await rows(centre, "FROM suspense(accounting.jobs)") == []
     await audit(centre)

@@ -71,7 +71,9 @@ async def test_what_admission_refuses(centre):
 
 
 async def test_transfers_and_refunds(centre):
-    await put(centre, "allocations", allocation("p", 10, overdraft=50), allocation("c", 0, project="chemistry"))
+    await put(
+        centre, "allocations", allocation("p", 10, overdraft=50), allocation("c", 0, project="chemistry")
+    )
     await put(centre, "jobs", job(1, processors=4))
     assert (await centre.refund("m1/1", 1)).granted
     await hold(centre, 2)

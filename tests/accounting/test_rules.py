@@ -7,7 +7,11 @@ async def test_sql_rules_see_the_job_and_the_set_up_and_change_with_no_restart(c
     await put(
         centre,
         "rules",
-        {"name": "known", "condition": "project IN (SELECT name FROM projects)", "message": "no such project"},
+        {
+            "name": "known",
+            "condition": "project IN (SELECT name FROM projects)",
+            "message": "no such project",
+        },
         {"name": "narrow", "condition": "processors <= 8 -- for now"},
     )
     await put(centre, "jobs", job(1), job(2, project="art"), job(3, processors=9), job(4, project=None))

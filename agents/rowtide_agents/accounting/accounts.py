@@ -121,7 +121,9 @@ class Accounts:
         account = self._changing(name)
         account.spent += amount
         account.jobs += jobs
-        self._ledger.post(Entry(kind, name, f"machine:{terms.machine}", amount, terms.project or None, run_id, note))
+        self._ledger.post(
+            Entry(kind, name, f"machine:{terms.machine}", amount, terms.project or None, run_id, note)
+        )
 
     def transfer(self, payer: str, payee: str, amount: Decimal, note: str) -> None:
         self._changing(payer).transferred -= amount

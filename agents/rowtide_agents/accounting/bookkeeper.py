@@ -85,7 +85,9 @@ def keep_books(turn: Turn) -> None:
             part.close()
 
     day = accounts.next_change()
-    turn.due = min(filter(None, (holds.next_lapse(), day and datetime.combine(day, time(), UTC))), default=None)
+    turn.due = min(
+        filter(None, (holds.next_lapse(), day and datetime.combine(day, time(), UTC))), default=None
+    )
 
 
 def _nothing(start: str, limit: int) -> list[str]:

@@ -42,12 +42,16 @@ class Centre:
         try:
             await self.is_paused("charging")
         except rowtide.NotFound:
-            raise rowtide.NotFound("There are no accounts here yet. Begin with rowtide accounting ingest.") from None
+            raise rowtide.NotFound(
+                "There are no accounts here yet. Begin with rowtide accounting ingest."
+            ) from None
 
     async def catch_up(self, *, afresh: bool = False) -> None:
         await catch_up(self.db, NAME, afresh=afresh)
 
-    async def query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> rowtide.Result:
+    async def query(
+        self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> rowtide.Result:
         """A latest query, which warns if charging is paused or behind."""
         await self.catch_up()
         result = await self.db.latest(sql, parameters)
@@ -56,10 +60,19 @@ class Centre:
         return result
 
     async def is_paused(self, activity: str) -> bool:
-        return bool(await self.db.latest(f"SELECT activity FROM {NAME}.pauses WHERE activity = ?", [activity]))
+        return bool(
+            await self.db.latest(f"SELECT activity FROM {NAME}.pauses WHERE activity = ?", [activity])
+        )
 
     async def hold(
-        self, *, machine: str, user_name: str, project: str | None, processors: int, wall_seconds: int, **more: Any
+        self,
+        *,
+        machine: str,
+        user_name: str,
+        project: str | None,
+        processors: int,
+        wall_seconds: int,
+        **more: Any,
     ) -> Decision:
         """Admit a job, and set aside the most that it can cost. `more` are other columns of `requests`."""
         job = {"processors": processors, "wall_seconds": wall_seconds}
@@ -68,10 +81,14 @@ class Centre:
     async def release(self, machine: str, hold_id: str) -> Decision:
         return await self.ask("release", machine=machine, hold_id=hold_id)
 
-    async def transfer(self, source: str, target: str, amount: Decimal | int, note: str | None = None) -> Decision:
+    async def transfer(
+        self, source: str, target: str, amount: Decimal | int, note: str | None = None
+    ) -> Decision:
         return await self.ask("transfer", source=source, target=target, amount=amount, note=note)
 
-    async def refund(self, run_id: str, amount: Decimal | int | None = None, note: str | None = None) -> Decision:
+    async def refund(
+        self, run_id: str, amount: Decimal | int | None = None, note: str | None = None
+    ) -> Decision:
         """All that is left of its charge, unless an amount is given."""
         # A query of the balances waits for the jobs before it to be charged.
         await self.query(f"SELECT account FROM {NAME}.balances WHERE account = ''")
@@ -89,5 +106,7 @@ class Centre:
             if not result.warnings:
                 raise rowtide.AlreadyExists(f"Another account has used the request id {request_id}.")
             if loop.time() > deadline:
-                raise Undecided(f"The request {request_id} is not decided yet. {result.warnings[0]}", request_id)
+                raise Undecided(
+                    f"The request {request_id} is not decided yet. {result.warnings[0]}", request_id
+                )
             await asyncio.sleep(0.1)

@@ -104,6 +104,8 @@ class Charges:
         if more := after.net - before.net:
             self._accounts.spend("adjustment", after.account, more, 0, terms, run_id, note)
 
-    def _post(self, kind: Kind, run_id: str, charge: Charge, jobs: int, amount: Decimal, note: str | None) -> None:
+    def _post(
+        self, kind: Kind, run_id: str, charge: Charge, jobs: int, amount: Decimal, note: str | None
+    ) -> None:
         self._usage.add(charge.job, charge.account, jobs, amount)
         self._accounts.spend(kind, charge.account, amount, jobs, charge.job.terms, run_id, note)

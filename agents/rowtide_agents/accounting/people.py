@@ -44,7 +44,9 @@ class People:
         machines = set[str]().union(*(self._machines[each].get(user, ()) for each in through))
         if not machines:
             return f"{user} is not a member of {project}"
-        return None if {ANY, terms.machine} & machines else f"{user} may not charge {project} on {terms.machine}"
+        return (
+            None if {ANY, terms.machine} & machines else f"{user} may not charge {project} on {terms.machine}"
+        )
 
     def closure(self, terms: Terms) -> str | None:
         """Why no new work is admitted, though what has run is charged."""

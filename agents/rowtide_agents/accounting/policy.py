@@ -46,7 +46,9 @@ class Policy:
         self.rates = Rates(rows["rates"])
         self.rules = [Rule(*map(row.get, Rule._fields)) for row in rows["rules"]]
         self.is_paused = any(row["activity"] == "charging" for row in rows["pauses"])
-        self.allocations = {row["name"]: Allocation(*map(row.get, Allocation._fields)) for row in rows["allocations"]}
+        self.allocations = {
+            row["name"]: Allocation(*map(row.get, Allocation._fields)) for row in rows["allocations"]
+        }
         self._of_project = defaultdict[str, list[Allocation]](list)
         for each in sorted(self.allocations.values(), key=_preference):
             self._of_project[each.project].append(each)

@@ -42,7 +42,9 @@ def _refused(reason: str, **details: Any) -> Decision:
 
 
 class Requests:
-    def __init__(self, turn: Turn, policy: Policy, accounts: Accounts, holds: Holds, charges: Charges) -> None:
+    def __init__(
+        self, turn: Turn, policy: Policy, accounts: Accounts, holds: Holds, charges: Charges
+    ) -> None:
         self._turn = turn
         self._policy = policy
         self._accounts = accounts
@@ -89,11 +91,19 @@ class Requests:
         if not allocations:
             return Decision(True, amount=cost)
         before = self._holds.get(terms.machine, hold_id := request["hold_id"] or request["request_id"])
-        rooms = {name: self._room(name, before) for name in allocations if not self._policy.allocations[name].frozen}
+        rooms = {
+            name: self._room(name, before)
+            for name in allocations
+            if not self._policy.allocations[name].frozen
+        }
         if not rooms:
-            return _refused(f"the allocation {allocations[0]} is frozen", allocation=allocations[0], amount=cost)
+            return _refused(
+                f"the allocation {allocations[0]} is frozen", allocation=allocations[0], amount=cost
+            )
         # An overdraft is used only when no allocation has enough of its own.
-        within = (name for name, room in rooms.items() if room - self._policy.allocations[name].overdraft >= cost)
+        within = (
+            name for name, room in rooms.items() if room - self._policy.allocations[name].overdraft >= cost
+        )
         payer = next(within, None) or max(rooms, key=rooms.__getitem__)
         if (room := rooms[payer]) < cost:
             reason = f"it may cost {_shown(cost)}, and {payer} has {_shown(max(room, ZERO))} available"

@@ -33,13 +33,13 @@ async def catch_up(db: Connection, name: str, output: str | None = None, *, afre
     """
     session = db.backend
     if not isinstance(session, Session) or session.access.account:
-        return
+        return None
     engine = session.engine
     async with _helping.setdefault(engine, asyncio.Lock()):
         await engine.catalog.refresh()
         application = engine.catalog.applications.find(name)
         if not application or await engine.heartbeats.any_worker():
-            return
+            return None
         if output not in application.answers and (afresh or await _is_due(engine, application)):
             await engine.log.append([prompt(application)])
         goal, retreat = Goal(engine.log, application, output), _FIRST_RETREAT_SECONDS

@@ -9,8 +9,6 @@ from typing import Any, Self
 
 from rowtide.backend import Options
 from rowtide.catalog import Table
-from rowtide.catalog.journal import Draft
-from rowtide.catalog.table import table_key
 from rowtide.errors import AlreadyExists, SettingsError
 from rowtide.host import Host
 from rowtide.log import Partition, Topic, TopicSpec

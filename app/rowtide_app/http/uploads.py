@@ -155,7 +155,9 @@ def _refusal(entry: dict[str, object]) -> tuple[str, Refusal]:
         stage = "publish" if entry["stage"] == "publish" and isinstance(json.loads(content), dict) else stage
     source, position = str(entry["source"])[:4096], int(str(entry["position"]))
     steady = STEADY_ID.fullmatch(str(entry["id"]))
-    return stage, Refusal(source, position, None, str(entry["reason"]), content, steady[0] if steady else None)
+    return stage, Refusal(
+        source, position, None, str(entry["reason"]), content, steady[0] if steady else None
+    )
 
 
 def _is_zipped(body: IO[bytes]) -> bool:

@@ -50,7 +50,9 @@ async def staleness(engine: Engine, table: Table, access: Access, deadline: floa
             async for _ in looks():
                 if await goal.is_reached():
                     return None
-                if (trouble := await trouble_of_agent(engine, application.agent_id)) or loop.time() > deadline:
+                if (
+                    trouble := await trouble_of_agent(engine, application.agent_id)
+                ) or loop.time() > deadline:
                     break
     return f"{table.name} may be out of date: {_cause(application, trouble, access)}"
 

@@ -111,7 +111,9 @@ def _refusals(given: InputBatch, faults: Mapping[int, tuple[str, Fault]]) -> Ite
     def refusal(number: int, cause: Fault | Unreadable, content: bytes, identity: str | None) -> Refusal:
         return Refusal(given.place, number, cause.column, cause.reason, content, identity and id_of(identity))
 
-    unreadable = (("read", refusal(each.number, each, each.content, each.identity)) for each in given.unreadable)
+    unreadable = (
+        ("read", refusal(each.number, each, each.content, each.identity)) for each in given.unreadable
+    )
     invalid = (
         (stage, refusal(int(given.numbers[row]), fault, _as_json(given, row), given.identities(row)))
         for row, (stage, fault) in sorted(faults.items())

@@ -133,7 +133,9 @@ def _duties(engine: Engine) -> Iterator[Duty]:
         starts = dict(zip(catalog.table(archive.table_name).tuples.partitions, archive.starts, strict=True))
         yield Duty(archive.agent_id, f"archive({archive.name})", "archive", len(starts), starts)
     for application in catalog.applications.all():
-        yield Duty(application.agent_id, application.agent_name, "application", 1, _from_zero(application.inputs))
+        yield Duty(
+            application.agent_id, application.agent_name, "application", 1, _from_zero(application.inputs)
+        )
     for each in catalog.connectors.all():
         if each.state == "ready":
             name = f"{each.role}({each.name})"
