@@ -71,7 +71,8 @@ def report(url: str, times: int) -> list[float]:
         for _ in range(2):
             started = time.perf_counter()
             answer = db.latest(_REPORT)
-            assert sum(row["seconds"] for row in answer) == times * PROCESSOR_SECONDS and not answer.warnings
+            assert sum(row["seconds"] for row in answer) == times * PROCESSOR_SECONDS
+            assert not answer.warnings
             seconds.append(time.perf_counter() - started)
     return seconds
 

@@ -146,7 +146,7 @@ class PublishRefused(Error):
     def __init__(self, refusals: Sequence[Refusal], outcome: str) -> None:
         super().__init__(refusals, outcome)
         self.refusals = refusals
-        _, self.row, self.column, self.reason, _ = refusals[0]
+        _, self.row, self.column, self.reason, *_ = refusals[0]
 
     def __str__(self) -> str:
         return f"Refused {self.refusals[0]} {self.args[1]}"

@@ -8,6 +8,7 @@ ANY = "*"
 
 _CREDITS = "DECIMAL(18,6)"
 _TOTAL = "DECIMAL(38,6)"
+_OF_A_JOB = "machine", "user_name", "project", "queue", "qos", "hold_id"
 _FOR_ANY = f"TEXT NOT NULL DEFAULT '{ANY}'"
 
 
@@ -24,7 +25,7 @@ _SIZES = f"""CHECK (processors BETWEEN 0 AND {jobs.MOST_PROCESSORS}),
 STREAMS = {
     "jobs": f"""{", ".join(map(" ".join, jobs.COLUMNS.items()))}, {_SIZES},
         CHECK (length(run_id) <= {jobs.MOST_RUN_ID_LENGTH}),
-        {_names("machine", "job_id", "user_name", "project", "queue", "qos", "hold_id")}""",
+        {_names(*_OF_A_JOB, "job_id")}""",
     "requests": f"""request_id TEXT NOT NULL, kind TEXT NOT NULL,
         machine TEXT, hold_id TEXT, user_name TEXT, project TEXT, queue TEXT, qos TEXT,
         processors BIGINT, gpus BIGINT, memory_bytes BIGINT, disk_bytes BIGINT, wall_seconds BIGINT,
@@ -32,7 +33,7 @@ STREAMS = {
         source TEXT, target TEXT, run_id TEXT, amount {_CREDITS} CHECK (amount > 0), note TEXT,
         CHECK (kind IN ('quote', 'hold', 'release', 'transfer', 'refund')), {_SIZES},
         CHECK (length(run_id) <= {jobs.MOST_RUN_ID_LENGTH}), CHECK (length(note) <= 2000),
-        {_names("request_id", "machine", "hold_id", "user_name", "project", "queue", "qos", "source", "target")}""",
+        {_names(*_OF_A_JOB, "request_id", "source", "target")}""",
 }
 
 REFERENCES = {

@@ -33,19 +33,20 @@ async def catch_up(db: Connection, name: str, output: str | None = None, *, afre
     """
     session = db.backend
     if not isinstance(session, Session) or session.access.account:
-        return None
+        return
     engine = session.engine
     async with _helping.setdefault(engine, asyncio.Lock()):
         await engine.catalog.refresh()
         application = engine.catalog.applications.find(name)
         if not application or await engine.heartbeats.any_worker():
-            return None
+            return
         if output not in application.answers and (afresh or await _is_due(engine, application)):
             await engine.log.append([prompt(application)])
         goal, retreat = Goal(engine.log, application, output), _FIRST_RETREAT_SECONDS
         while not await goal.is_reached() and not await engine.heartbeats.any_worker():
             with suppress(Fenced):
-                return await _run(engine, application, goal)
+                await _run(engine, application, goal)
+                return
             # Another command is doing the same, and will take in this one's input too if it is left to.
             with suppress(TimeoutError):
                 async with asyncio.timeout(random.uniform(retreat, 2 * retreat)):

@@ -116,9 +116,7 @@ class ApplicationEntries:
     def refuse_altering(self, table: Table, columns: Sequence[str]) -> None:
         """`columns` are those that it would have."""
         if self.writer_of(table):
-            raise QueryError(
-                f"{table.name} is kept by the {table.name.database} agent, and cannot be altered."
-            )
+            raise QueryError(f"An agent keeps {table.name}, which cannot be altered.")
         stored = self._journal.get(_key(table.name.database))
         own = table.versions[0].definition.schema.names if self._is_part(stored, table.name) else ()
         for lost in (name for name in own if name not in columns):
