@@ -40,10 +40,9 @@ async def trim_table(engine: Engine, table: Table, agents: Sequence[Hosted | Hol
         return {}
     # A view, a sink or an application that is newer than the list of agents holds it back too.
     sinks = (each for each in engine.catalog.connectors.sinks_of(table.id) if each.state == "ready")
-    applications = (each for each in engine.catalog.applications.all() if table.tuples in each.inputs)
-    readers = {each.agent_id for each in (*engine.catalog.views.reading(table), *applications)} | {
-        each.agent_id for each in sinks
-    }
+    readers = {each.agent_id for each in engine.catalog.views.reading(table)}
+    readers |= {each.agent_id for each in sinks}
+    readers |= {each.agent_id for each in engine.catalog.applications.all() if table.tuples in each.inputs}
     if readers - {agent.id for agent in agents}:
         return {}
     archived = expired

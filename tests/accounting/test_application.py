@@ -80,7 +80,7 @@ async def test_through_a_server_each_account_sees_only_what_its_roles_give_it(tm
     async def seen_by(name):
         async with rowtide.aio.connect(server.url, token=tokens[name]) as db:
             usage = await rows(Centre(db), "SELECT project, user_name FROM accounting.usage ORDER BY ALL")
-            with pytest.raises(rowtide.NotFound):
+            with pytest.raises(rowtide.Forbidden):
                 await db.latest("FROM accounting.jobs")
             return usage, sorted(await balances(Centre(db)))
 

@@ -85,9 +85,8 @@ def keep_books(turn: Turn) -> None:
             part.close()
 
     day = accounts.next_change()
-    turn.due = min(
-        filter(None, (holds.next_lapse(), day and datetime.combine(day, time(), UTC))), default=None
-    )
+    moments = holds.next_lapse(), datetime.combine(day, time(), UTC) if day else None
+    turn.due = min(filter(None, moments), default=None)
 
 
 def _nothing(start: str, limit: int) -> list[str]:

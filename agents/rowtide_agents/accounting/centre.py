@@ -75,7 +75,7 @@ class Centre:
         **more: Any,
     ) -> Decision:
         """Admit a job, and set aside the most that it can cost. `more` are other columns of `requests`."""
-        job = {"processors": processors, "wall_seconds": wall_seconds}
+        job: dict[str, Any] = {"processors": processors, "wall_seconds": wall_seconds}
         return await self.ask("hold", machine=machine, user_name=user_name, project=project, **job, **more)
 
     async def release(self, machine: str, hold_id: str) -> Decision:

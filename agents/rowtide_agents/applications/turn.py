@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ from rowtide_schemas.arrays import Mask, present
 from rowtide_schemas.keys import encode_keys
 
 T = TypeVar("T")
-Rows = pa.RecordBatch | Sequence[Mapping[str, Any]]
+Rows: TypeAlias = pa.RecordBatch | Sequence[Mapping[str, Any]]
 
 DUE = b"\xffdue"
 """The state's key for when the agent next has work with no input. It sorts last, so it is quick to find."""

@@ -51,7 +51,8 @@ class Installed(NamedTuple):
         return [*(table.tuples for table in read), *suspended, self.prompts]
 
     def inputs_behind(self, output: str | None) -> list[Topic]:
-        return [self.streams[self.answers[output]].tuples] if output in self.answers else self.inputs
+        stream = self.answers.get(output) if output else None
+        return [self.streams[stream].tuples] if stream else self.inputs
 
 
 class ApplicationEntries:
@@ -72,11 +73,13 @@ class ApplicationEntries:
     def _load(self, stored: Mapping[str, Any] | None) -> Installed | None:
         if not stored or stored["state"] != "ready":
             return None
-        parts = [
+        streams, references, outputs = (
             {name: table for name in stored[part] if (table := self._find(TableName(stored["name"], name)))}
             for part in ("streams", "references", "outputs")
-        ]
-        return Installed(stored["id"], stored["name"], stored["format"], *parts, stored["answers"])  # type: ignore[call-arg]
+        )
+        return Installed(
+            stored["id"], stored["name"], stored["format"], streams, references, outputs, stored["answers"]
+        )
 
     def claim(self, draft: Draft, name: str, parts: Mapping[str, Any], tables: Sequence[Table]) -> None:
         """`tables` are those in its database. One that was begun and cut off is gone on with."""
