@@ -8,6 +8,7 @@ from starlette.middleware import Middleware
 from rowtide.host import Host
 from rowtide_app.console import routes as console
 from rowtide_app.http import (
+    accounting_reports,
     auth,
     docs,
     errors,
@@ -31,6 +32,7 @@ _ROUTERS = [
     statements.router,
     producers.router,
     mirrors.router,
+    accounting_reports.router,
     auth.router,
     health.router,
     metrics.router,

@@ -2,10 +2,14 @@
 
 import typer
 
+from rowtide_app.cli.accounting import adjusting, reports, setting_up, status
+
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Charge schedulers' jobs to projects.")
 
 # Collecting.
 
 # Set-up and reports.
+for module in (reports, status, setting_up, adjusting):
+    module.register(app)
 
 # Schedulers and directories.

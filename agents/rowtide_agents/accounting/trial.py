@@ -1,0 +1,38 @@
+"""Tries an SQL rule before it is kept, since one that cannot be worked out makes every job wait."""
+
+import pyarrow as pa
+from sqlglot import exp
+
+from rowtide.errors import InputError, QueryError
+from rowtide.sql.dialect import parse_one
+from rowtide_agents.accounting.centre import Centre
+from rowtide_agents.accounting.rules import breakers_sql
+from rowtide_agents.accounting.tables import NAME, REFERENCES
+
+_JOBS = f"jobs AS MATERIALIZED (SELECT *, 0 AS _row FROM history({NAME}.jobs) LIMIT 1000)"
+
+
+async def try_condition(centre: Centre, condition: str) -> tuple[int, int]:
+    """On the earliest jobs. Gives how many those are, and how many of them break it."""
+    try:
+        read = _references(breakers := breakers_sql(condition))
+        given = f"WITH {', '.join([_JOBS, *(f'{name} AS (FROM {NAME}.{name})' for name in read)])}"
+        verdicts = await centre.db.latest(f"{given} SELECT (\n{condition}\n) FROM jobs")
+        if not pa.types.is_boolean(verdicts.schema.types[0]):
+            raise QueryError("It must be true or false of a job, as in: processors <= 512")
+        return len(verdicts), len(await centre.db.latest(f"{given} FROM ({breakers})"))
+    except QueryError as error:
+        raise InputError(f"The rule is refused. {error}") from None
+
+
+def _references(sql: str) -> list[str]:
+    """A connection could read any table, and the agent has only these, by their bare names."""
+    tree = parse_one(sql).tree
+    own = {"jobs", *(each.alias.lower() for each in tree.find_all(exp.CTE))}
+    tables = [each for each in tree.find_all(exp.Table) if not isinstance(each.this, exp.GenerateSeries)]
+    for table in tables:
+        if table.db or table.name.lower() not in {*own, *REFERENCES}:
+            raise QueryError(
+                f"It cannot read {table.sql('duckdb')}, but only these, by their bare names: {', '.join(REFERENCES)}."
+            )
+    return sorted({table.name.lower() for table in tables} & REFERENCES.keys())

@@ -1,0 +1,147 @@
+"""Changes rows of the set-up tables, and says what follows from that."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
+
+from rowtide.errors import AlreadyExists, Forbidden, InputError, NotFound, PublishRefused
+from rowtide_agents.accounting import oversight, periods
+from rowtide_agents.accounting.centre import Centre
+from rowtide_app.cli.accounting import names
+from rowtide_app.cli.accounting.completing import complete
+from rowtide_app.cli.accounting.kinds import ALLOCATION, MEMBER, RATE, Kind, Row
+from rowtide_app.cli.accounting.showing import spelt, trimmed, warn
+from rowtide_app.cli.common import counted, say
+from rowtide_schemas.errors import suggestion
+
+_ENFORCED = {
+    MEMBER.table: ("Membership is", "a job is charged only if its user is a member of its project"),
+    ALLOCATION.table: ("Allocations are", "a job is charged only if its project has an allocation for it"),
+}
+
+
+async def write(
+    centre: Centre,
+    kind: Kind,
+    keys: Sequence[Row],
+    changes: Callable[[Row], Row],
+    *,
+    only_new: bool = False,
+    only_old: bool = False,
+) -> None:
+    """`changes` is given each row as it is, and the columns that it leaves out stay so."""
+    edits, notes, investigators = [], [], []
+    for key in keys:
+        before = await (_existing if only_old else _find)(centre, kind, key)
+        if before and only_new:
+            raise AlreadyExists(f"The {kind.title(key)} exists. Change it with {kind.noun} set.")
+        given = dict(changes(before))
+        notes += await names.doubts(centre, kind, key | given)
+        investigators += [{"project": key.get("name"), "user_name": each} for each in given.pop("pis", ())]
+        row = key | before
+        notes += await complete(centre, kind, row, given)
+        edits.append((before, row))
+    async with _consequences(centre, kind):
+        for before, row in edits:
+            await _publish(centre, kind, before, row)
+        for each in investigators:
+            # One who is tied to a machine stays so.
+            places = [row["machine"] for row in await _matching(centre, MEMBER, each)] or ["*"]
+            await centre.db.publish(MEMBER.table, [each | {"machine": at, "role": "pi"} for at in places])
+            say(f"Made {each['user_name']} a PI of {each['project']}.")
+        for note in dict.fromkeys(notes):
+            say(note)
+
+
+async def remove(centre: Centre, kind: Kind, keys: Sequence[Row]) -> None:
+    rows = [await _existing(centre, kind, key) for key in keys]
+    async with _consequences(centre, kind):
+        for key in keys:
+            await centre.db.execute(f"DELETE FROM {kind.table} WHERE {_where(key)}", list(key.values()))
+            say(f"Removed the {kind.title(key)}.")
+        for row in rows:
+            if kind is ALLOCATION:
+                say("Its account is closed, and what was left in it has expired.")
+            if kind is RATE and row["since"] <= periods.today():
+                say(f"Jobs that started from {row['since']} are repriced, by adjustments in the ledger.")
+            for note in await names.still_named(centre, kind, row):
+                say(note)
+
+
+def _where(key: Row) -> str:
+    return " AND ".join(f"{column} = ?" for column in key)
+
+
+async def _matching(centre: Centre, kind: Kind, columns: Row) -> list[Row]:
+    sql = f"SELECT *, _ts FROM {kind.table} WHERE {_where(columns)}"
+    return list(await centre.db.latest(sql, list(columns.values())))
+
+
+async def _find(centre: Centre, kind: Kind, key: Row) -> Row:
+    """Empty if there is none."""
+    return next(iter(await _matching(centre, kind, key)), {})
+
+
+async def _existing(centre: Centre, kind: Kind, key: Row) -> Row:
+    if row := await _find(centre, kind, key):
+        return row
+    titles = [kind.title(each).partition(" ")[2] for each in await centre.db.latest(f"FROM {kind.table}")]
+    raise NotFound(f"There is no {kind.title(key)}.{suggestion(kind.title(key).partition(' ')[2], titles)}")
+
+
+async def _publish(centre: Centre, kind: Kind, before: Row, row: Row) -> None:
+    title, keys = kind.title(row), {"_ts", *(field.column for field in kind.key)}
+    changed = [name for name in row | before if name not in keys and row.get(name) != before.get(name)]
+    if before and not changed:
+        return say(f"The {title} is unchanged.")
+    # Of two commands that start from the same row, only one is taken, so neither's change is lost unseen.
+    once = sha256(repr(before).encode()).hexdigest() if before else None
+    overtaken = AlreadyExists(f"Another command has just changed the {title}. Look at it, and try again.")
+    row.pop("_ts", None)
+    try:
+        published = await centre.db.publish(kind.table, [row], idempotency_key=once)
+    except AlreadyExists:
+        raise overtaken from None
+    except Forbidden:
+        raise
+    except PublishRefused as refused:
+        raise InputError(f"The {title} is refused: {refused.column or 'it'}: {refused.reason}.") from None
+    if published.repeated:
+        raise overtaken
+    details = ", ".join(f"{name} {spelt(trimmed(row.get(name))) or 'cleared'}" for name in changed)
+    say(f"{'Changed' if before else 'Added'} the {title}{': ' * bool(details)}{details}.")
+
+
+@asynccontextmanager
+async def _consequences(centre: Centre, kind: Kind) -> AsyncIterator[None]:
+    """Jobs that came before the change are judged before it, whether or not a worker runs."""
+    await oversight.settle(centre)
+    was, waited = await enforced(centre), await _waiting(centre) if kind.decides else None
+    yield
+    now = await enforced(centre)
+    for table, (subject, meaning) in _ENFORCED.items():
+        if table in now - was:
+            say(f"{subject} now enforced: {meaning}. Jobs that have been charged stay charged.")
+        elif table in was - now:
+            say(f"{subject} no longer enforced, since that was the last.")
+    warn(await oversight.settle(centre))
+    if waited is not None and ((waiting := await _waiting(centre) or 0) or waited or now != was):
+        change = f" ({waited:,} before)" if waited != waiting else ""
+        why = " See why with rowtide accounting status." if waiting else ""
+        say(f"{counted(waiting, 'job waits', 'jobs wait')} in suspense{change}.{why}")
+
+
+async def enforced(centre: Centre) -> set[str]:
+    """Of the tables of members and allocations, those that have a row which the caller can see."""
+    found = set()
+    for table in _ENFORCED:
+        with suppress(NotFound, Forbidden):
+            found |= {table} if await centre.db.latest(f"SELECT 1 FROM {table} LIMIT 1") else set()
+    return found
+
+
+async def _waiting(centre: Centre) -> int | None:
+    """None for an account that may not know."""
+    with suppress(NotFound, Forbidden):
+        return sum(row["jobs"] for row in await oversight.waiting(centre))
+    return None

@@ -1,0 +1,91 @@
+"""How the accounting commands print: tables for people, and exact values for programs."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rowtide_app.cli.common import Format, say
+
+if TYPE_CHECKING:
+    from rowtide import Result
+
+
+class Layout(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    jsonl = "jsonl"
+
+
+LayoutOption = Annotated[Layout, typer.Option("--format", case_sensitive=False, help="How rows are printed.")]
+ExactOption = Annotated[bool, typer.Option("--exact", help="In CSV, leave text that looks like a formula.")]
+
+
+def show(result: "Result", layout: Layout, *, exact: bool = False) -> None:
+    from rowtide_app.cli.printing import print_result
+    from rowtide_app.formats import as_json
+
+    if layout in (Layout.csv, Layout.jsonl):
+        return print_result(result, Format(layout), exact=exact)
+    warn(result.warnings)
+    if layout is Layout.table:
+        return print_table([{name: trimmed(value) for name, value in row.items()} for row in result])
+    sys.stdout.write("[")
+    sys.stdout.writelines(f"{',' * bool(place)}\n{as_json(row)}" for place, row in enumerate(result))
+    print("\n]")
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}")
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """A column that no row fills is left out."""
+    from rowtide_app.cli.printing import TablePrinter
+
+    class ForPeople(TablePrinter):
+        def _cell(self, value: Any) -> str:
+            return super()._cell(spelt(value))
+
+    if rows:
+        columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+        ForPeople(columns).print([{name: row[name] for name in columns} for row in rows])
+        sys.stdout.flush()
+
+
+def spelt(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case Decimal():
+            return f"{value:,f}"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M:%S}"
+        case Mapping():
+            return "; ".join(f"{key}={item}" for key, item in value.items())
+    return str(value)
+
+
+def trimmed(value: Any) -> Any:
+    """A decimal without the zeros that end its fraction."""
+    if isinstance(value, Decimal) and "." in (text := f"{value:f}"):
+        return Decimal(text.rstrip("0"))
+    return value
+
+
+def rounded(value: Decimal | None) -> Decimal | None:
+    return None if value is None else Decimal(f"{value:.2f}")
+
+
+def in_credits(amount: Decimal | None) -> str:
+    return f"{spelt(trimmed(amount))} {'credit' if amount == 1 else 'credits'}"
