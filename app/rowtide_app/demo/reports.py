@@ -5,6 +5,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import Any
 
+from rowtide_app.demo import books
 from rowtide_app.demo.grid import Grid, Job
 from rowtide_schemas.builtin import JOB_OUTPUT, JOB_SAMPLES, JOBS, LOGS
 
@@ -26,6 +27,7 @@ class Reports:
 
     def __init__(self, chance: random.Random) -> None:
         self.grid = Grid(chance)
+        self.books = books.Books(random.Random(2))
         self._chance = chance
         self._rows = defaultdict[str, list[Row]](list)
         self._runs: dict[Job, _Run] = {}
@@ -37,6 +39,8 @@ class Reports:
         for job in self.grid.step():
             moment = now - timedelta(seconds=self._chance.uniform(0, 0.9))
             self._rows["grid.jobs"].append(_report(job, moment))
+            if job.exit_code is not None and job.id % books.CHARGE_ONE_JOB_IN == 0:
+                self._rows[books.JOBS].append(self.books.job(job, moment))
             if job.state == "running" and job.id % _WATCH_ONE_JOB_IN == 0:
                 self._runs[job] = _Run(job, now, self._rows, self._chance)
             elif job in self._runs:

@@ -16,7 +16,7 @@ import psutil
 
 from rowtide import Error
 from rowtide.aio import Connection
-from rowtide_app.demo import inventory
+from rowtide_app.demo import books, inventory
 from rowtide_app.demo.grid import MAX_JOB_ID
 from rowtide_app.demo.reports import Reports, Row
 from rowtide_schemas.builtin import JOB_OUTPUT, JOB_SAMPLES, JOBS, LOGS
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 _HISTORY_SECONDS = 15 * 60
 _LOAD = "grid.machine_load"
-_PUBLISH_EVERY_SECONDS = {"grid.jobs": 1, LOGS: 2, JOB_OUTPUT: 5, JOB_SAMPLES: 10, JOBS: 10}
+_PUBLISH_EVERY_SECONDS = {"grid.jobs": 1, LOGS: 2, JOB_OUTPUT: 5, JOB_SAMPLES: 10, JOBS: 10, books.JOBS: 3}
 
 
 class Scenario:
@@ -46,6 +46,7 @@ class Scenario:
             inventory_url=_sqlite_url(self._inventory), replica_url=_sqlite_url(self._folder / "replica.db")
         )
         await db.execute(definitions)
+        await self._reports.books.set_up(db, self._reports.grid.sites, now)
         for table in _PUBLISH_EVERY_SECONDS:
             await db.publish(table, self._reports.take(table))
         await _fill_suspense(db, now)

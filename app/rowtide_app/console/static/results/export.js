@@ -47,7 +47,7 @@ function jsonLines({ columns, rows }) {
   return rows.map((row) => `{${line(row)}}\n`);
 }
 
-function save(blob, ending) {
+export function save(blob, ending) {
   const link = document.createElement("a");
   link.href = URL.createObjectURL(blob);
   link.download = `rowtide-${new Date().toISOString().replace(/[-:]|\..*/g, "")}${ending}`;

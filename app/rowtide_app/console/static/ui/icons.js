@@ -3,10 +3,12 @@
 import { html } from "../lib/preact.js";
 
 export const icons = {
+  application: "M2.5 2.5h4.5v4.5H2.5zM9 2.5h4.5v4.5H9zM2.5 9h4.5v4.5H2.5zM9 9h4.5v4.5H9z",
   archive: "M2 3h12v3H2zM3 6v7h10V6M6.5 9h3",
   cache: "M9 1.5 3.5 9H8l-1 5.5L12.5 7H8z",
   check: "M3 8.5 6.5 12 13 4.5",
   close: "m4 4 8 8M12 4l-8 8",
+  credits: "M2.5 4.5c0-2.7 11-2.7 11 0s-11 2.7-11 0v7c0 2.7 11 2.7 11 0v-7M2.5 8c0 2.7 11 2.7 11 0",
   download: "M8 2.5v8M4.5 7.5 8 11l3.5-3.5M3 13.5h10",
   "foreign table": "M7 3H2v10h12V9M2 6.5h5M6.5 6.5V13M10 2h4v4M14 2 9.5 6.5",
   info: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 7.5V11M8 5v.1",

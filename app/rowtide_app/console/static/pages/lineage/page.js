@@ -70,8 +70,8 @@ function Flows({ nodes, selected, filter = "", who }) {
                 title=${who.admin ? "Nothing reads these tables yet" : "Your grants show no flows"}
                 icon=${ICON}
               >
-                Materialized views, sources, sinks, archives, metrics and foreign tables' producers are drawn
-                here.
+                Materialized views, sources, sinks, archives, metrics, applications and foreign tables'
+                producers are drawn here.
               <//>
             `
       }
