@@ -1,5 +1,6 @@
 """One demo, as a newcomer uses it, and as a real Prometheus and the dashboards see it."""
 
+import asyncio
 import os
 import re
 import sqlite3
@@ -10,6 +11,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.accounting.desk.desk import Desk
 from tests.demo import grafana, prometheus
 from tests.demo.running import ROWTIDE, started
 from tests.support import eventually
@@ -100,13 +102,28 @@ def test_the_projects_account_sees_its_own_rows_alone(demo):
             assert list(db.latest(f"SELECT DISTINCT owner FROM {table}")) == [{"owner": "genomics"}]
 
 
+async def test_jobs_are_charged_live_and_a_pi_sees_their_own_projects(demo, db):
+    def charged():
+        [row] = db.latest("SELECT coalesce(sum(jobs), 0) AS jobs FROM accounting.usage")
+        return row["jobs"]
+
+    so_far = await eventually(charged)
+    await eventually(lambda: charged() > so_far, timeout=60, every=0.5)
+    genomics = Desk(demo.url, (demo.folder / "genomics-token").read_text())
+    assert sorted(await asyncio.to_thread(genomics.rows, "report", "project")) == [("genomics",), ("sequencing",)]
+    balances = await asyncio.to_thread(Desk(demo.url, demo.token).rows, "balances")
+    assert {row["outlook"] for row in balances} == {"lasts", "runs out"}
+    assert all(float(row["held"]) for row in balances)
+
+
 def test_some_of_its_suspense_passes_a_retry(db):
     retried = db.retry_suspense("jobs")
     assert (retried.published, retried.remaining) == (3, 2)
 
 
-def test_every_table_that_is_published_to_has_a_retention(db):
+def test_every_table_that_is_published_to_has_a_retention_but_for_the_books(db):
     tables = [f"{row['database']}.{row['name']}" for row in db.execute("SHOW ALL TABLES")]
+    tables = [name for name in tables if not name.startswith("accounting.")]
     definitions = {name: next(iter(db.execute(f"SHOW CREATE TABLE {name}")))["sql"] for name in tables}
     assert {name for name, sql in definitions.items() if "history_retention" not in sql} <= {
         "grid.simulation",
@@ -147,7 +164,7 @@ async def test_the_dashboards_count_nothing_twice(scraper, db):
     assert shown("platform", "Servers") == [2]
     assert shown("agents", "Connectors") == [2]
     assert shown("agents", "Agents") == [len(scraper.get("label/agent/values"))]
-    suspended = len(db.latest("FROM suspense(jobs)"))
+    suspended = sum(len(db.latest(f"FROM suspense({table})")) for table in ("jobs", "accounting.jobs"))
     await eventually(lambda: shown("platform", "In suspense") == [suspended], timeout=60, every=0.5)
 
 
