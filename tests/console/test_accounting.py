@@ -18,7 +18,10 @@ def books(db):
     tables = {
         "projects": [{"name": "lasers", "parent": "physics"}],
         "members": [dict(zip(("project", "user_name", "role"), each, strict=True)) for each in members],
-        "allocations": [allocation("beam", 1500, **dates), allocation("paint", 9000, project=MARKUP, **dates)],
+        "allocations": [
+            allocation("beam", 1500, **dates),
+            allocation("paint", 9000, project=MARKUP, **dates),
+        ],
         "jobs": [
             job(1, processors=1000, started_at=morning(-200)),
             job(2, processors=300, started_at=morning(-2), user_name="bo", project="lasers", machine="m2"),
@@ -80,7 +83,9 @@ def test_a_pi_sees_only_their_own_projects_even_on_a_phone(visitor, db):
 
     visitor.open("accounting", tab="allocations")
     cells = page.get_by_role("table", name="Balances").locator("td")
-    expect(cells).to_have_text([re.compile("^beam"), "87% of 1,500", "1,300", "25", "200", "10", str(day(20))])
+    expect(cells).to_have_text(
+        [re.compile("^beam"), "87% of 1,500", "1,300", "25", "200", "10", str(day(20))]
+    )
     assert "paint" not in visitor.export("CSV")
 
 

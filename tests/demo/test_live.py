@@ -110,7 +110,10 @@ async def test_jobs_are_charged_live_and_a_pi_sees_their_own_projects(demo, db):
     so_far = await eventually(charged)
     await eventually(lambda: charged() > so_far, timeout=60, every=0.5)
     genomics = Desk(demo.url, (demo.folder / "genomics-token").read_text())
-    assert sorted(await asyncio.to_thread(genomics.rows, "report", "project")) == [("genomics",), ("sequencing",)]
+    assert sorted(await asyncio.to_thread(genomics.rows, "report", "project")) == [
+        ("genomics",),
+        ("sequencing",),
+    ]
     balances = await asyncio.to_thread(Desk(demo.url, demo.token).rows, "balances")
     assert {row["outlook"] for row in balances} == {"lasts", "runs out"}
     assert all(float(row["held"]) for row in balances)

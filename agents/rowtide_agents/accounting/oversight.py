@@ -31,7 +31,8 @@ _STATEMENT = f"""
 WITH entries AS (
   SELECT entry, any_value(posted_at) AS posted_at, any_value(kind) AS kind,
          sum(amount) FILTER (account = $account) AS amount, any_value(run_id) AS run_id,
-         any_value(regexp_replace(account, '^allocation:', '')) FILTER (account <> $account) AS other_allocation,
+         any_value(regexp_replace(account, '^allocation:', ''))
+           FILTER (account <> $account) AS other_allocation,
          nullif(any_value(note), '') AS note
   FROM {NAME}.ledger WHERE account = $account OR kind = 'transfer'
   GROUP BY entry HAVING bool_or(account = $account)
@@ -40,7 +41,8 @@ WITH entries AS (
          run_id, other_allocation, note
   FROM entries
 )
-FROM (FROM running WHERE posted_at::DATE BETWEEN $first AND $last ORDER BY entry DESC LIMIT $most) ORDER BY entry"""
+FROM (FROM running WHERE posted_at::DATE BETWEEN $first AND $last ORDER BY entry DESC LIMIT $most)
+ORDER BY entry"""
 
 
 class Books(NamedTuple):
@@ -87,12 +89,19 @@ async def settle(centre: Centre) -> list[str]:
 
 
 async def statement(
-    centre: Centre, allocation: str, *, start: str | None = None, end: str | None = None, last: int | None = None
+    centre: Centre,
+    allocation: str,
+    *,
+    start: str | None = None,
+    end: str | None = None,
+    last: int | None = None,
 ) -> rowtide.Result:
     """The entries that were posted from `start` to `end`, or the `last` of those, each with the balance."""
     await _require_whole(centre, "ledger")
     span = periods.between(start, end)
-    return await centre.query(_STATEMENT, {**span._asdict(), "account": of_allocation(allocation), "most": last})
+    return await centre.query(
+        _STATEMENT, {**span._asdict(), "account": of_allocation(allocation), "most": last}
+    )
 
 
 async def _require_whole(centre: Centre, *tables: str) -> None:

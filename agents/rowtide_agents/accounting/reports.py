@@ -37,7 +37,8 @@ WHERE {_IN_PROJECT} AND ($machine::TEXT IS NULL OR coalesce(machine, '{ANY}') IN
   AND NOT ($current AND state IN ('expired', 'closed'))
 ORDER BY state IN ('expired', 'closed'), allocation IS NULL, project, ends_on, account"""
 _SPENDING = f"""
-SELECT account, sum(charged) AS seen, coalesce(sum(charged) FILTER (day BETWEEN $first AND $last), 0) AS recent
+SELECT account, sum(charged) AS seen,
+       coalesce(sum(charged) FILTER (day BETWEEN $first AND $last), 0) AS recent
 FROM {NAME}.usage GROUP BY account"""
 _FORECAST = {"burn_per_day": pa.decimal128(38, 6), "outlook": pa.string(), "runs_out_on": pa.date32()}
 
@@ -87,7 +88,9 @@ async def balances(
     return Result(schema, [pa.RecordBatch.from_pylist(rows, schema)], accounts.warnings)
 
 
-def _forecast(account: Mapping[str, Any], spending: Mapping[str, Any], recent: periods.Period) -> dict[str, Any]:
+def _forecast(
+    account: Mapping[str, Any], spending: Mapping[str, Any], recent: periods.Period
+) -> dict[str, Any]:
     state, burn = account["state"], None
     if state not in ("active", "unallocated"):
         return {}

@@ -3,7 +3,7 @@
 import pyarrow as pa
 from sqlglot import exp
 
-from rowtide.errors import InputError, QueryError
+from rowtide.errors import InputError, NotFound, QueryError
 from rowtide.sql.dialect import parse_one
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.rules import breakers_sql
@@ -21,7 +21,7 @@ async def try_condition(centre: Centre, condition: str) -> tuple[int, int]:
         if not pa.types.is_boolean(verdicts.schema.types[0]):
             raise QueryError("It must be true or false of a job, as in: processors <= 512")
         return len(verdicts), len(await centre.db.latest(f"{given} FROM ({breakers})"))
-    except QueryError as error:
+    except (QueryError, NotFound) as error:
         raise InputError(f"The rule is refused. {error}") from None
 
 
@@ -32,7 +32,6 @@ def _references(sql: str) -> list[str]:
     tables = [each for each in tree.find_all(exp.Table) if not isinstance(each.this, exp.GenerateSeries)]
     for table in tables:
         if table.db or table.name.lower() not in {*own, *REFERENCES}:
-            raise QueryError(
-                f"It cannot read {table.sql('duckdb')}, but only these, by their bare names: {', '.join(REFERENCES)}."
-            )
+            names = ", ".join(REFERENCES)
+            raise QueryError(f"It cannot read {table.sql('duckdb')}. It has these, by bare names: {names}.")
     return sorted({table.name.lower() for table in tables} & REFERENCES.keys())

@@ -45,7 +45,13 @@ class Books:
                 for machine, price in _PRICES.items()
             ],
             "allocations": [
-                {"name": f"{name}-main", "project": name, "amount": amount, "starts_on": first, "ends_on": last}
+                {
+                    "name": f"{name}-main",
+                    "project": name,
+                    "amount": amount,
+                    "starts_on": first,
+                    "ends_on": last,
+                }
                 for name, amount in _ALLOCATIONS.items()
             ],
             "jobs": [*self._past(sites, now), *self._strangers(sites[0], now)],
@@ -63,7 +69,9 @@ class Books:
             if ended_at.weekday() < 5 or chance.random() < 0.6:
                 [owner] = chance.choices(list(OWNERS), list(OWNERS.values()))
                 [site] = chance.choices(sites, [site.cores for site in sites])
-                yield self._job(owner, site, chance.choice([16, 32, 64]), chance.randint(3600, 28_800), ended_at)
+                yield self._job(
+                    owner, site, chance.choice([16, 32, 64]), chance.randint(3600, 28_800), ended_at
+                )
 
     def _strangers(self, site: Site, now: datetime) -> Iterator[Row]:
         """They wait until their user is made a member."""

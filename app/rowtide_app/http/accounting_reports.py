@@ -38,7 +38,9 @@ async def usage(
 
     def report(centre: Centre) -> Awaitable[Result]:
         groups = by or [By.project]
-        return reports.usage(centre, groups, start=start, end=end, project=project, user=user, machine=machine)
+        return reports.usage(
+            centre, groups, start=start, end=end, project=project, user=user, machine=machine
+        )
 
     return await _respond(request, caller, accept, report)
 

@@ -43,7 +43,11 @@ def test_it_groups_and_filters(desk):
     for options, expected in {
         "--by year --by user": [("2023", "ana", 1), ("2024", "cy", 1), ("2024", "bo", 2)],
         "--by quarter --by QUARTER": [("2023-Q4", 1), ("2024-Q1", 2), ("2024-Q2", 1)],
-        "--by machine --by month --from 2024": [("m1", "2024-01", 1), ("m1", "2024-04", 1), ("m2", "2024-03", 1)],
+        "--by machine --by month --from 2024": [
+            ("m1", "2024-01", 1),
+            ("m1", "2024-04", 1),
+            ("m2", "2024-03", 1),
+        ],
         "--by day --from 2024-01-01 --to 2024-q1": [("2024-01-01", 1), ("2024-03-31", 1)],
         "--by site": [("", 3), ("north", 1)],
         "--by queue --user bo": [("gpu", 1), ("", 1)],
@@ -81,7 +85,10 @@ def test_balances_say_when_each_allocation_runs_out(desk):
     allocations = [given("brisk", 1000), given("idle", 50), given("spent", 5), given("new", 500, starts=-4)]
     allocations += [given("just", 400, ends=10), given("ample", 401, ends=10), given("old", 9, ends=-1)]
     jobs = [spent("brisk", 495, 30), spent("brisk", 200, 29), spent("brisk", 100, 0), spent("spent", 6, 40)]
-    desk.put(allocations=allocations, jobs=[*jobs, spent("new", 100, 1), spent("just", 300, 1), spent("ample", 300, 1)])
+    desk.put(
+        allocations=allocations,
+        jobs=[*jobs, spent("new", 100, 1), spent("just", 300, 1), spent("ample", 300, 1)],
+    )
     assert desk.rows("balances", "allocation", "burn_per_day", "outlook", "runs_out_on") == [
         ("ample", "10.000000", "lasts", None),
         ("brisk", "10.000000", "runs out", str(day(21))),
@@ -133,13 +140,20 @@ def test_a_pi_and_a_member_need_no_grant_and_see_only_their_own(served):
 
 @pytest.mark.parametrize(
     ("text", "first", "last"),
-    [("2024", (1, 1), (12, 31)), ("2024q2", (4, 1), (6, 30)), ("2024-2", (2, 1), (2, 29)), (" 2024/03/05", (3, 5), (3, 5))],
+    [
+        ("2024", (1, 1), (12, 31)),
+        ("2024q2", (4, 1), (6, 30)),
+        ("2024-2", (2, 1), (2, 29)),
+        (" 2024/03/05", (3, 5), (3, 5)),
+    ],
 )
 def test_a_period_is_a_year_a_quarter_a_month_or_a_day(text, first, last):
     assert period(text) == (date(2024, *first), date(2024, *last))
 
 
-@pytest.mark.parametrize("text", ["", "0000", "2023-02-29", "2024-00", "2024-13", "2024-Q5", "03/05/2024", "24"])
+@pytest.mark.parametrize(
+    "text", ["", "0000", "2023-02-29", "2024-00", "2024-13", "2024-Q5", "03/05/2024", "24"]
+)
 def test_anything_else_is_refused(text):
     with pytest.raises(rowtide.InputError, match="is not a date"):
         period(text)

@@ -64,7 +64,9 @@ def test_the_first_member_begins_enforcement_and_the_last_ends_it(desk):
 def test_likely_typos_are_pointed_out(desk):
     desk.put(jobs=[job(1, queue="long", user_name="user12")])
     assert "Note" not in desk.says("project add lasers --parent physics")
-    assert "No project phisics is known. Did you mean physics?" in desk.says("project add ions --parent phisics")
+    assert "No project phisics is known. Did you mean physics?" in desk.says(
+        "project add ions --parent phisics"
+    )
     assert "No site north is known." in desk.says("machine add m1 --site north")
     assert "Did you mean long?" in desk.says("rate set cpu 2 --queue Long")
     said = desk.says("member add lasers usre12 user21")
@@ -79,7 +81,9 @@ def test_a_rate_leaves_past_jobs_alone_unless_it_is_dated_earlier(desk):
     assert "An earlier --since would reprice" in desk.says("rate set cpu 3")
     assert desk.rows("rate list", "since", "price") == [(str(day(0)), "3.000000")]
     assert desk.rows("report", "charged") == [("1.000000",)]
-    assert "reprices past jobs that started from 2024-01-01" in desk.says("rate set cpu 0.000125 --since 2024")
+    assert "reprices past jobs that started from 2024-01-01" in desk.says(
+        "rate set cpu 0.000125 --since 2024"
+    )
     assert desk.rows("report", "charged") == [("0.000125",)]
     assert "repriced" in desk.says("rate remove cpu --since 2024-01-01")
     assert desk.rows("report", "charged") == [("1.000000",)]
@@ -181,4 +185,6 @@ def test_the_real_command_reads_nothing_into_being_and_keeps_names_as_text(desk)
     assert "no accounts here yet" in command.fails("accounting", "report")
     command("accounting", "site", "add", "x'); DROP TABLE sites; --", "--title", "=1+1\x1b[2J")
     assert "\x1b" not in command("accounting", "site", "list").stdout
-    assert desk("site list --format csv").stdout.splitlines()[1] == '"x\'); DROP TABLE sites; --",\'=1+1\x1b[2J'
+    assert (
+        desk("site list --format csv").stdout.splitlines()[1] == "\"x'); DROP TABLE sites; --\",'=1+1\x1b[2J"
+    )

@@ -18,7 +18,9 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
-def grant(context: typer.Context, name: Name, amount: Annotated[str, typer.Argument(metavar="CREDITS")]) -> None:
+def grant(
+    context: typer.Context, name: Name, amount: Annotated[str, typer.Argument(metavar="CREDITS")]
+) -> None:
     """Give it more credits."""
     more = values.read("CREDITS", values.some_credits, amount)
     _change(context, name, lambda row: {"amount": row["amount"] + more})

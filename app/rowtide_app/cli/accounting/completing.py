@@ -90,7 +90,9 @@ async def _rule(centre: Centre, row: Row, given: Row) -> list[str]:
         verdict = f"Of {counted(tried, 'earlier job')} that it was tried on, {broken:,} would fail it."
         return [f"{verdict} Jobs that have been charged stay charged."] if tried else []
     if plugin and not os.environ.get("ROWTIDE_PLUGINS"):
-        return [f"ROWTIDE_PLUGINS is not set here, so it was not tried. Jobs wait unless workers find {plugin}."]
+        return [
+            f"ROWTIDE_PLUGINS is not set here, so it was not tried. Jobs wait unless workers find {plugin}."
+        ]
     if plugin:
         plugins.load(plugin)
     return []

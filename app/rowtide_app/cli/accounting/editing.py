@@ -85,7 +85,10 @@ async def _find(centre: Centre, kind: Kind, key: Row) -> Row:
 async def _existing(centre: Centre, kind: Kind, key: Row) -> Row:
     if row := await _find(centre, kind, key):
         return row
-    titles = [kind.title(each).partition(" ")[2] for each in await centre.db.latest(f"FROM {kind.table}")]
+    rows = list(await centre.db.latest(f"FROM {kind.table}"))
+    arguments = [field.column for field in kind.key if field.is_argument]
+    rows = [row for row in rows if all(row[each] == key[each] for each in arguments)] or rows
+    titles = [kind.title(row).partition(" ")[2] for row in rows]
     raise NotFound(f"There is no {kind.title(key)}.{suggestion(kind.title(key).partition(' ')[2], titles)}")
 
 

@@ -141,7 +141,9 @@ RATE = Kind(
     "rate",
     "What resources cost.",
     [
-        Field("resource", "RESOURCE", "cpu, gpu, memory or disk.", values.one_of("cpu", "gpu", "memory", "disk")),
+        Field(
+            "resource", "RESOURCE", "cpu, gpu, memory or disk.", values.one_of("cpu", "gpu", "memory", "disk")
+        ),
         _any("machine", "Where it applies."),
         _any("queue", "Where it applies."),
         Field(
@@ -176,7 +178,9 @@ RULE = Kind(
     _named("The rule."),
     [
         Field("condition", "--sql CONDITION", "What must be true of a job, as in: processors <= 512", str),
-        Field("plugin", "--python MODULE:FUNCTION", "A function in the folder ROWTIDE_PLUGINS.", values.plugin),
+        Field(
+            "plugin", "--python MODULE:FUNCTION", "A function in the folder ROWTIDE_PLUGINS.", values.plugin
+        ),
         Field("message", "--message TEXT", "The reason that a job which fails is given.", str),
     ],
     decides=True,

@@ -60,7 +60,9 @@ def report(
     async def work(centre: "Centre") -> None:
         from rowtide_agents.accounting.reports import usage
 
-        result = await usage(centre, groups, start=start, end=end, project=project, user=user, machine=machine)
+        result = await usage(
+            centre, groups, start=start, end=end, project=project, user=user, machine=machine
+        )
         if format is Layout.table:
             warn(result.warnings)
             _print_usage(list(result), [each.column for each in groups])
@@ -83,12 +85,17 @@ def _print_usage(rows: Sequence[Row], groups: Sequence[str]) -> None:
             "processor_hours": rounded(figures["processor_seconds"] / 3600),
             "gpu_hours": rounded(figures["gpu_seconds"] / 3600) if total["gpu_seconds"] else None,
             "charged": rounded(figures["charged"]),
-            "percent": Decimal(f"{100 * figures['charged'] / total['charged']:.1f}") if total["charged"] else None,
+            "percent": Decimal(f"{100 * figures['charged'] / total['charged']:.1f}")
+            if total["charged"]
+            else None,
         }
 
     if not rows:
         return
-    total = {name: sum(row[name] for row in rows) for name in ("jobs", "processor_seconds", "gpu_seconds", "charged")}
+    total = {
+        name: sum(row[name] for row in rows)
+        for name in ("jobs", "processor_seconds", "gpu_seconds", "charged")
+    }
     lines = [line([row[name] or _NO_NAME for name in groups], row) for row in rows]
     print_table([*lines, line(["(total)", *[""] * len(groups[1:])], total)] if rows[1:] else lines)
     first, last = min(row["first_day"] for row in rows), max(row["last_day"] for row in rows)

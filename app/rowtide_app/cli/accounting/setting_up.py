@@ -90,7 +90,9 @@ def _remove(kind: Kind, context: typer.Context, given: Row) -> None:
 
 
 def _listing(kind: Kind) -> Callable[..., None]:
-    def command(context: typer.Context, format: LayoutOption = Layout.table, exact: ExactOption = False) -> None:
+    def command(
+        context: typer.Context, format: LayoutOption = Layout.table, exact: ExactOption = False
+    ) -> None:
         order = ", ".join(field.column for field in kind.key)
         result = run(context, lambda centre: centre.db.latest(f"FROM {kind.table} ORDER BY {order}"))
         show(result, format, exact=exact)
