@@ -58,7 +58,7 @@ def test_an_admin_sees_usage_over_time_and_narrows_it(console):
 
     console.press("All time")
     console.press("physics")
-    page.get_by_label("Show", exact=False).first.select_option("jobs")
+    page.get_by_role("combobox", name="Show").select_option("jobs")
     ranks(console, "machine", ("m1", 1), ("m2", 1))
     assert [line.split(",")[:3] for line in console.export("CSV").splitlines()[1:]] == [
         ["lasers", "bo", "m2"],

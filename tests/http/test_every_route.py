@@ -28,6 +28,8 @@ SECRETS = ("987654", "salary")
 # These give anyone who has logged in only what is their own, or is the same on every server.
 NEEDS_NO_GRANT = {
     "GET /v1/whoami",
+    "GET /v1/accounting/reports/usage",
+    "GET /v1/accounting/reports/balances",
     "GET /v1/subscriptions",
     "POST /v1/mirror/forget",
     "POST /v1/mirror/offers",

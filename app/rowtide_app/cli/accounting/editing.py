@@ -96,7 +96,8 @@ async def _publish(centre: Centre, kind: Kind, before: Row, row: Row) -> None:
     title, keys = kind.title(row), {"_ts", *(field.column for field in kind.key)}
     changed = [name for name in row | before if name not in keys and row.get(name) != before.get(name)]
     if before and not changed:
-        return say(f"The {title} is unchanged.")
+        say(f"The {title} is unchanged.")
+        return
     # Of two commands that start from the same row, only one is taken, so neither's change is lost unseen.
     once = sha256(repr(before).encode()).hexdigest() if before else None
     overtaken = AlreadyExists(f"Another command has just changed the {title}. Look at it, and try again.")

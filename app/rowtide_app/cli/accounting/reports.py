@@ -54,7 +54,7 @@ def report(
     format: LayoutOption = Layout.table,
     exact: ExactOption = False,
 ) -> None:
-    """Jobs, hours and charges, by the day in UTC on which each job ended."""
+    """Jobs, hours and charges. A job counts on the day in UTC when it ended."""
     groups = list(dict.fromkeys(by or [By.project]))
 
     async def work(centre: "Centre") -> None:
@@ -119,7 +119,7 @@ def balances(
     format: LayoutOption = Layout.table,
     exact: ExactOption = False,
 ) -> None:
-    """Each allocation's balance, its burn rate, and the date on which it runs out."""
+    """Each allocation's balance, burn rate and run-out date."""
 
     async def work(centre: "Centre") -> None:
         from rowtide_agents.accounting import reports

@@ -31,10 +31,12 @@ def show(result: "Result", layout: Layout, *, exact: bool = False) -> None:
     from rowtide_app.formats import as_json
 
     if layout in (Layout.csv, Layout.jsonl):
-        return print_result(result, Format(layout), exact=exact)
+        print_result(result, Format(layout), exact=exact)
+        return
     warn(result.warnings)
     if layout is Layout.table:
-        return print_table([{name: trimmed(value) for name, value in row.items()} for row in result])
+        print_table([{name: trimmed(value) for name, value in row.items()} for row in result])
+        return
     sys.stdout.write("[")
     sys.stdout.writelines(f"{',' * bool(place)}\n{as_json(row)}" for place, row in enumerate(result))
     print("\n]")

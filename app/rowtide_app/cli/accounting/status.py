@@ -48,7 +48,8 @@ def pause(context: typer.Context, activity: ActivityArgument) -> None:
 
     async def work(centre: "Centre") -> None:
         if await centre.is_paused(activity.value):
-            return say(f"{activity.title()} is already paused.")
+            say(f"{activity.title()} is already paused.")
+            return
         await centre.catch_up()
         await centre.db.publish("accounting.pauses", [{"activity": activity.value}])
         say(f"Paused {activity}. {_MEANWHILE[activity]}")
@@ -61,7 +62,8 @@ def resume(context: typer.Context, activity: ActivityArgument) -> None:
 
     async def work(centre: "Centre") -> None:
         if not await centre.is_paused(activity.value):
-            return say(f"{activity.title()} is not paused.")
+            say(f"{activity.title()} is not paused.")
+            return
         await centre.db.execute("DELETE FROM accounting.pauses WHERE activity = ?", [activity.value])
         await centre.catch_up()
         say(f"Resumed {activity}.")
@@ -73,7 +75,7 @@ def status(
     context: typer.Context,
     format: Annotated[Literal["table", "json"], typer.Option(case_sensitive=False)] = "table",
 ) -> None:
-    """What has been charged, what waits and why, and whether the ledger sums to zero."""
+    """What is charged, what waits and why, and what is paused. Checks that the ledger sums to zero."""
     from rowtide_app.formats import as_json
 
     facts = run(context, _facts)
@@ -140,7 +142,7 @@ def statement(
     format: LayoutOption = Layout.table,
     exact: ExactOption = False,
 ) -> None:
-    """An allocation's entries in the ledger, by when they were posted, each with the balance after it."""
+    """An allocation's entries in the ledger. Each has the balance after it."""
 
     async def work(centre: "Centre") -> None:
         from rowtide_agents.accounting import oversight

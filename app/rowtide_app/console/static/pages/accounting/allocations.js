@@ -34,7 +34,9 @@ const COLUMNS = [
 export function Allocations({ params, who }) {
   const { project, machine, ended, text = "" } = params;
   const selection = { project, machine, current: !ended };
-  const balances = useLoad((signal) => report("balances", selection, signal), [selection], { every: REFRESH_MS });
+  const balances = useLoad((signal) => report("balances", selection, signal), [selection], {
+    every: REFRESH_MS,
+  });
   const matches = (row) =>
     row.allocation && `${row.allocation} ${row.project}`.toLowerCase().includes(text.toLowerCase());
   return html`
@@ -85,8 +87,8 @@ function Balances({ rows }) {
       <${Listing} label="Balances" columns=${COLUMNS} rows=${listed} keyOf=${({ account }) => account} />
     <//>
     <p class="muted small">
-      ${rows.length > MOST_LISTED && `The ${MOST_LISTED} most urgent of ${whole(rows.length)}. `}
-      In credits. Burn is the mean of the last 30 days, for those who see all of an allocation's usage.
+      ${rows.length > MOST_LISTED && `The ${MOST_LISTED} most urgent of ${whole(rows.length)}. `} In credits.
+      Burn is the mean of the last 30 days, for those who see all of an allocation's usage.
     </p>
   `;
 }

@@ -17,14 +17,19 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 export function Columns({ buckets, points, names }) {
   const [box, { width }] = useSize();
   const [pointed, setPointed] = useState();
-  const labels = [...names.map(named), ...(points.some(({ name }) => !names.includes(name)) ? ["others"] : [])];
+  const labels = [
+    ...names.map(named),
+    ...(points.some(({ name }) => !names.includes(name)) ? ["others"] : []),
+  ];
   const stacks = new Map(buckets.map((bucket) => [bucket, labels.map(() => 0)]));
   for (const { at, name, value } of points) {
     if (stacks.has(at)) stacks.get(at)[names.includes(name) ? names.indexOf(name) : names.length] += value;
   }
   const ticks = ticksUpTo(Math.max(...stacks.values().map(sum)));
   const every = Math.ceil((buckets.length * ROOM_FOR_A_LABEL) / (width || 1));
-  const shown = stacks.get(pointed) ?? labels.map((_, place) => sum([...stacks.values()].map((each) => each[place])));
+  const margin = Math.floor((Math.min(every, buckets.length) - 1) / 2);
+  const shown =
+    stacks.get(pointed) ?? labels.map((_, place) => sum([...stacks.values()].map((each) => each[place])));
   const whole = buckets.length > 1 ? `${buckets[0]} to ${buckets.at(-1)}` : buckets[0];
 
   const part = (value, place) =>
@@ -38,7 +43,7 @@ export function Columns({ buckets, points, names }) {
       onPointerEnter=${() => setPointed(bucket)}
     >
       ${stacks.get(bucket).map(part)}
-      ${place % every === Math.floor(Math.min(every, buckets.length) / 2) && html`<time>${bucket}</time>`}
+      ${place % every === margin && place + margin < buckets.length && html`<time>${bucket}</time>`}
     </div>
   `;
   const entry = (label, place) => html`
@@ -49,7 +54,9 @@ export function Columns({ buckets, points, names }) {
   return html`
     <div class="timeline">
       <div class="plot">
-        <div class="ticks" aria-hidden="true">${ticks.map((tick) => html`<p><span>${compact(tick)}</span></p>`)}</div>
+        <div class="ticks" aria-hidden="true">
+          ${ticks.map((tick) => html`<p><span>${compact(tick)}</span></p>`)}
+        </div>
         <div class="columns" ref=${box} onPointerLeave=${() => setPointed()}>${buckets.map(column)}</div>
       </div>
       <div class="legend">

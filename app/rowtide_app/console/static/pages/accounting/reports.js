@@ -25,7 +25,9 @@ export function ExportButton({ name, parameters }) {
     save(await overNetwork(response.blob()), `-${name}.csv`);
   }
   const start = () => download().catch((error) => toast(`The export failed. ${error.message}`, "bad"));
-  return html`<${Button} tone="quiet" icon=${icons.download} aria-label="Export CSV" onClick=${start}>CSV<//>`;
+  return html`<${Button} tone="quiet" icon=${icons.download} aria-label="Export CSV" onClick=${start}
+    >CSV<//
+  >`;
 }
 
 /** Rounded for reading. The export has every digit. */
@@ -53,6 +55,8 @@ export function Figures({ figures }) {
 }
 
 function pathOf(name, parameters) {
-  const pairs = Object.entries(parameters).flatMap(([key, value]) => [value].flat().map((each) => [key, each]));
+  const pairs = Object.entries(parameters).flatMap(([key, value]) =>
+    [value].flat().map((each) => [key, each]),
+  );
   return `accounting/reports/${name}?${new URLSearchParams(pairs.filter(([, value]) => value))}`;
 }

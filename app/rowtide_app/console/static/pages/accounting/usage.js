@@ -14,7 +14,12 @@ import { Filters, Narrowing } from "./filters.js";
 import { ExportButton, Figures, REFRESH_MS, figure, report, total } from "./reports.js";
 
 const GROUPS = { project: "project", user: "user_name", machine: "machine" };
-const MEASURES = { charged: "Credits", processor_hours: "Processor-hours", gpu_hours: "GPU-hours", jobs: "Jobs" };
+const MEASURES = {
+  charged: "Credits",
+  processor_hours: "Processor-hours",
+  gpu_hours: "GPU-hours",
+  jobs: "Jobs",
+};
 const MOST_RANKED = 12;
 
 export function Usage({ params, who }) {
@@ -25,7 +30,9 @@ export function Usage({ params, who }) {
   const measure = among(Object.keys(MEASURES), "measure");
   const filters = { project: params.project, user: params.user, machine: params.machine };
   const selection = { ...filters, from: startOf(period) };
-  const usage = useLoad((signal) => look(selection, split, signal), [selection, split], { every: REFRESH_MS });
+  const usage = useLoad((signal) => look(selection, split, signal), [selection, split], {
+    every: REFRESH_MS,
+  });
   const choose = (name) => (value) => setParams({ [name]: value });
   const isNarrowed = Object.values(selection).some(Boolean);
 
@@ -74,7 +81,11 @@ function Charts({ ranked, grain, buckets, series, split, measure, onSplit }) {
       .map((row) => ({ name: row[GROUPS[group]], value: Number(row[measure]) }))
       .sort((one, other) => other.value - one.value);
   const totals = Object.entries(MEASURES).map(([column, title]) => [title, total(ranked.project, column)]);
-  const points = series.map((row) => ({ at: row[grain], name: row[GROUPS[split]], value: Number(row[measure]) }));
+  const points = series.map((row) => ({
+    at: row[grain],
+    name: row[GROUPS[split]],
+    value: Number(row[measure]),
+  }));
   const splits = Object.keys(GROUPS).map((group) => [group, capitalised(group)]);
   const leaders = ranking(split).slice(0, MOST_SERIES);
   return html`
@@ -114,7 +125,9 @@ function Ranking({ group, rows, isSplit }) {
 
 function NoUsage({ who, isNarrowed }) {
   if (isNarrowed) {
-    return html`<${Empty} title="No jobs match" icon=${icons.credits}>Try a longer period, or fewer filters.<//>`;
+    return html`<${Empty} title="No jobs match" icon=${icons.credits}
+      >Try a longer period, or fewer filters.<//
+    >`;
   }
   if (who.admin) {
     return html`
