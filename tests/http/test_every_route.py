@@ -18,7 +18,8 @@ from tests.serving import Served
 SETUP = """
 CREATE TABLE payroll (id INT PRIMARY KEY, salary INT CHECK (salary > 0));
 INSERT INTO payroll VALUES (1, 987654);
-CREATE FOREIGN TABLE offered (salary INT)
+CREATE FOREIGN TABLE offered (salary INT);
+CREATE APPLICATION accounting
 """
 SCHEMA = {
     "schema": json.dumps({"type": "record", "name": "Bonus", "fields": [{"name": "salary", "type": "int"}]})
