@@ -44,6 +44,7 @@ async def test_a_query_warns_until_a_worker_has_taken_every_step(centre, tmp_pat
         ("DELETE FROM accounting.balances", "Only the accounting agent writes"),
         ("ALTER TABLE accounting.ledger SET (history_retention = '1s')", "cannot be altered"),
         ("ALTER TABLE accounting.jobs DROP COLUMN qos", "needs the column qos"),
+        ("ALTER TABLE accounting.jobs ALTER processors TYPE DOUBLE", "needs the column processors"),
         ("DROP TABLE accounting.rates CASCADE", "part of an application"),
         ("CREATE APPLICATION accounting", "already exists"),
         ("CREATE APPLICATION acounting", "There are: accounting"),

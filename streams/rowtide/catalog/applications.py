@@ -8,6 +8,7 @@ from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.table import Table
 from rowtide.errors import AlreadyExists, QueryError
 from rowtide.log import Topic
+from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import TableName
 
 CHANGELOG, PROMPTS = "application-changelog", "application-prompts"
@@ -116,14 +117,15 @@ class ApplicationEntries:
                 f"{name} is part of an application. DROP DATABASE {name.database} CASCADE removes it all."
             )
 
-    def refuse_altering(self, table: Table, columns: Sequence[str]) -> None:
-        """`columns` are those that it would have."""
+    def refuse_altering(self, table: Table, schema: RecordSchema) -> None:
+        """Inputs may gain columns and checks."""
         if self.writer_of(table):
             raise QueryError(f"An agent keeps {table.name}, which cannot be altered.")
-        stored = self._journal.get(_key(table.name.database))
-        own = table.versions[0].definition.schema.names if self._is_part(stored, table.name) else ()
-        for lost in (name for name in own if name not in columns):
-            raise QueryError(f"The {table.name.database} agent needs the column {lost} of {table.name}.")
+        if self._is_part(self._journal.get(_key(table.name.database)), table.name):
+            kept = {(each.name, each.sql_type, each.nullable) for each in schema.columns}
+            for own in table.versions[0].definition.schema.columns:
+                if (own.name, own.sql_type, own.nullable) not in kept:
+                    raise QueryError(f"An agent needs the column {own.name} of {table.name} as it is.")
 
     def _is_part(self, stored: Mapping[str, Any] | None, name: TableName) -> bool:
         if not stored or stored["state"] == "dropping":
