@@ -74,6 +74,12 @@ class Bookmarks:
         changes, self._changes = self._changes, {}
         return changes
 
+    def reconsider_unread(self) -> None:
+        """Make the files of which nothing has been taken due again, though they have not changed."""
+        for name, bookmark in self._all.items():
+            if not bookmark.offset:
+                self[name] = bookmark._replace(stamp=None)
+
     def assign(self, files: Sequence[Found], patience_seconds: float) -> list[tuple[Found, str]]:
         """Each file that may have something new, with the name of its bookmark."""
         by_inode = defaultdict(list)

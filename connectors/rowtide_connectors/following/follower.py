@@ -1,5 +1,6 @@
 """Hands over each line of some files once, whatever rotates them. It does not look inside a line."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from rowtide_connectors.following.listing import Found, listed
 from rowtide_connectors.following.opened import Moved, Opened
 
 LONGEST_BYTES = 2**20
+_RESTS_TO_A_SCAN = 10
 
 
 class Lines(NamedTuple):
@@ -88,14 +90,19 @@ class Tail:
 class Follower:
     def __init__(self, path: Path, notes: Mapping[str, str], patience_seconds: float) -> None:
         self.bookmarks = Bookmarks(notes)
+        self.rest_seconds = 0.0
+        """How long to wait before the next look, so that a large folder is not listed all the time."""
         self._path = path
         self._patience_seconds = patience_seconds
 
     def due(self) -> list[tuple[Found, str]]:
         """Each file that may have something new, oldest first, with the name of its bookmark."""
+        began = time.monotonic()
         while True:
             with suppress(Moved):
-                return self.bookmarks.assign(listed(self._path), self._patience_seconds)
+                due = self.bookmarks.assign(listed(self._path), self._patience_seconds)
+                self.rest_seconds = _RESTS_TO_A_SCAN * (time.monotonic() - began)
+                return due
 
     def unread_bytes(self) -> Iterator[int]:
         for found, name in self.due():

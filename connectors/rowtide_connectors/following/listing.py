@@ -1,13 +1,14 @@
 """The files that a path stands for: itself, those of a folder or those of a pattern, and their rotations."""
 
 import glob
+import os
 import re
 import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rowtide.connectors import ConnectorError, Outage
 
@@ -25,6 +26,10 @@ class Found(NamedTuple):
     changed_ns: int
     is_rotated: bool
 
+    @classmethod
+    def of(cls, path: Path, now: os.stat_result, is_rotated: bool = False) -> Self:
+        return cls(path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns, is_rotated)
+
     @property
     def stamp(self) -> list[int]:
         """While it stays the same, the file need not be opened."""
@@ -37,6 +42,11 @@ class Found(NamedTuple):
 
 def unrotated(name: str) -> str:
     return _ROTATION.sub("", name, count=1)
+
+
+def is_under_way(name: str) -> bool:
+    """Whether the name is that of a hidden file, or of one that is still being copied."""
+    return bool(_UNDER_WAY.search(name))
 
 
 def is_one_file(path: Path) -> bool:
@@ -54,8 +64,7 @@ def listed(path: Path) -> list[Found]:
             # A link to the current log is not another log.
             is_link = (identity := (now.st_dev, now.st_ino)) in found and file.is_symlink()
             if stat.S_ISREG(now.st_mode) and now.st_size and not is_link:
-                times = now.st_mtime_ns, now.st_ctime_ns
-                found[identity] = Found(file, now.st_ino, now.st_size, *times, is_rotated)
+                found[identity] = Found.of(file, now, is_rotated)
     return sorted(found.values(), key=lambda each: (each.modified_ns, not each.is_rotated, each.path))
 
 
@@ -77,7 +86,7 @@ def _named(path: Path) -> Iterator[tuple[Path, bool]]:
             *(each for each in rotated if Path(unrotated(each.name)).match(path.name)),
         }
     for file in sorted(paths):
-        if not _UNDER_WAY.search(file.name):
+        if not is_under_way(file.name):
             original = file.parent / unrotated(file.name)
             yield file, original != file and original in paths
 

@@ -33,7 +33,8 @@ class Opened:
         unpack = next((each for pattern, each in _UNPACKERS.items() if re.match(pattern, signature)), None)
         self.is_packed = unpack is not None
         stored.seek(0)
-        self._stream = unpack(stored) if unpack else stored
+        self.stream = unpack(stored) if unpack else stored
+        """Unpacked, for a reader that does its own seeking."""
         self._hole = 0
         # A writer that does not append goes on at its old offset after a truncation, and leaves zeros.
         while (block := self.read(0, START_BYTES)).startswith(b"\0\0" if not self._hole else b"\0"):
@@ -46,12 +47,12 @@ class Opened:
         if not self.is_packed:
             return self.found.size - self._hole
         with self._unpacking():
-            return int(self._stream.seek(0, io.SEEK_END)) - self._hole
+            return int(self.stream.seek(0, io.SEEK_END)) - self._hole
 
     def read(self, offset: int, count: int) -> bytes:
         with self._unpacking():
-            self._stream.seek(self._hole + offset)
-            return bytes(self._stream.read(count))
+            self.stream.seek(self._hole + offset)
+            return bytes(self.stream.read(count))
 
     @contextmanager
     def _unpacking(self) -> Iterator[None]:

@@ -27,7 +27,6 @@ from rowtide_connectors.following.table import Table
 _POSITION = "1"
 """The format of the notes, which hold all the rest."""
 _POLL_SECONDS = 0.1
-_RESTS_TO_A_SCAN = 10
 
 
 class FileSource(Source):
@@ -59,18 +58,15 @@ class FileSource(Source):
         yield self._table.shape()
         follower = Follower(self.options.path, self.context.notes(), self.options.finished_after)
         while True:
-            began = time.monotonic()
-            due = follower.due()
-            rest = _RESTS_TO_A_SCAN * (time.monotonic() - began)
             try:
-                for found, name in due:
+                for found, name in follower.due():
                     for each in self._file_events(follower, found, name):
                         yield each if isinstance(each, Shape) else self._input(each, follower)
             except Moved:
                 continue
             if notes := follower.bookmarks.changes():
                 yield Input(self._table.name, InputBatch([], []), _POSITION, notes)
-            for _ in range(1 + int(rest / _POLL_SECONDS)):
+            for _ in range(1 + int(follower.rest_seconds / _POLL_SECONDS)):
                 yield Commit(_POSITION, caught_up=True)
                 time.sleep(_POLL_SECONDS)
 

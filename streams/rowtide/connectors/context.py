@@ -1,13 +1,19 @@
 """What Rowtide lends a running connector."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
 
 from rowtide.connectors.choice import Choice
 from rowtide.connectors.progress import load_notes
 from rowtide.errors import Outage
+from rowtide.latest.store import LatestStore
+from rowtide.latest.winners import Winners
 from rowtide.log import Records
+from rowtide.queries.visibility import decode_winners
+from rowtide_schemas.keys import encode_keys
 from rowtide_schemas.table import TableDefinition, TableName
 
 if TYPE_CHECKING:
@@ -41,6 +47,26 @@ class Context:
         """The table that a source's rows would go to. One that infers types keeps to those that it has."""
         found = self.engine.catalog.find(TableName(self.connector.database, self.choice.name(table)))
         return found.definition if found else None
+
+    def lookup(self, table: str, **key: Sequence[Any]) -> pa.Table:
+        """The latest rows that have these keys, given by column. It sees only what is in the log already."""
+        return self.run(self._lookup(TableName(self.connector.database, self.choice.name(table)), key))
+
+    async def _lookup(self, name: TableName, key: dict[str, Sequence[Any]]) -> pa.Table:
+        def read(store: LatestStore) -> pa.Table:
+            table = engine.catalog.table(name)
+            columns = table.definition.key_columns
+            given = pa.record_batch(
+                {each.name: pa.array(key[each.name], each.arrow_type) for each in columns}
+            )
+            found = store.lookup(encode_keys(given, columns).unique().to_pylist())
+            batches = [decode_winners(engine.tuples, table, Winners.of(found))[0]] if found else []
+            return pa.Table.from_batches(batches, table.definition.schema.arrow)
+
+        engine = self.engine
+        async with engine.latest.snapshot(engine.catalog.table(name)) as store:
+            await engine.catalog.refresh()
+            return await asyncio.to_thread(read, store)
 
     def notes(self) -> dict[str, str]:
         """What a source has noted with its `Input`s: more than a position could hold, written only once."""

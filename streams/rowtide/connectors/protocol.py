@@ -73,6 +73,8 @@ class Plugin(Driver):
 
 
 class Source(Plugin, ABC):
+    application: ClassVar[str | None] = None
+    """If set, CREATE SOURCE installs this application, and the tables are in its database."""
     is_database: ClassVar[bool] = False
     """Whether it has transactions, and begins with a snapshot of each table, and so can begin again."""
     can_reset: ClassVar[bool] = False

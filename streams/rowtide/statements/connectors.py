@@ -1,20 +1,25 @@
 """CREATE, ALTER, DROP, VERIFY and SHOW, of sources and sinks."""
 
+import asyncio
 import uuid
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
+from sqlglot import exp
+
 from rowtide.catalog.connectors import Connector
 from rowtide.connectors import lifecycle
-from rowtide.connectors.finding import kinds
+from rowtide.connectors.finding import find, kinds
 from rowtide.connectors.listing import listing
 from rowtide.connectors.verifying.verification import verify
 from rowtide.errors import AlreadyExists, NotFound, QueryError
 from rowtide.results import Result
+from rowtide.sql.application_syntax import CreateApplication
 from rowtide.sql.connector_syntax import ConnectorStatement
 from rowtide.sql.dialect import parse_one, with_user
 from rowtide.sql.source import source as source_text
+from rowtide.statements import applications
 from rowtide.statements.definitions import Definer
 from rowtide_schemas.table import check_name
 
@@ -35,7 +40,7 @@ async def run(session: "Session", statement: ConnectorStatement, definer: Define
         if action == "CREATE":
             connector = _new(session, statement, given)
             if role == "source":
-                await lifecycle.create_source(engine, connector)
+                await lifecycle.create_source(engine, await _placed(session, connector))
             else:
                 query = with_user(parse_one(source_text(statement.args["query"])), session.user)
                 result.warnings += await lifecycle.create_sink(engine, connector, query.text)
@@ -67,6 +72,14 @@ def _new(session: "Session", statement: ConnectorStatement, given: Mapping[str, 
     database = session.access.database(session.database)
     session.access.require("CREATE", database)
     return Connector(uuid.uuid4().hex, statement.name, role, str(kind).lower(), database, options)
+
+
+async def _placed(session: "Session", source: Connector) -> Connector:
+    """One that feeds an application does so from whichever database it is created in."""
+    if not (name := (await asyncio.to_thread(find, source.kind, source.role)).application):
+        return source
+    await applications.create(session, CreateApplication(this=exp.to_identifier(name), exists=True))
+    return source._replace(database=name)
 
 
 async def show(session: "Session", role: str) -> Result:

@@ -2,11 +2,13 @@
 
 import typer
 
-from rowtide_app.cli.accounting import adjusting, reports, setting_up, status
+from rowtide_app.cli.accounting import adjusting, export, ingest, reports, setting_up, status
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Charge schedulers' jobs to projects.")
 
 # Collecting.
+for module in (ingest, export):
+    module.register(app)
 
 # Set-up and reports.
 for module in (reports, status, setting_up, adjusting):

@@ -1,0 +1,38 @@
+"""Chooses the jobs to export."""
+
+from datetime import UTC, date, datetime, time
+
+import rowtide
+from rowtide_agents.accounting.centre import Centre
+from rowtide_agents.accounting.tables import NAME
+
+_JOBS = f"""
+SELECT * FROM {NAME}.jobs
+WHERE ended_at BETWEEN $first AND $last AND ($machine IS NULL OR machine = $machine)
+    AND ($project IS NULL OR list_contains($family, project))
+ORDER BY ended_at, run_id
+"""
+
+
+async def jobs_to_export(
+    centre: Centre,
+    machine: str | None = None,
+    project: str | None = None,
+    first: date = date.min,
+    last: date = date.max,
+) -> rowtide.Result:
+    """By the day in UTC on which each ended. A project includes its subprojects."""
+    times = {"first": datetime.combine(first, time.min, UTC), "last": datetime.combine(last, time.max, UTC)}
+    family = [""] if project is None else await _family(centre, project)
+    return await centre.db.latest(_JOBS, {"machine": machine, "project": project, "family": family, **times})
+
+
+async def _family(centre: Centre, project: str) -> list[str]:
+    parents = {
+        row["name"]: row["parent"]
+        for row in await centre.db.latest(f"SELECT name, parent FROM {NAME}.projects")
+    }
+    family = {project}
+    while children := {name for name, parent in parents.items() if parent in family} - family:
+        family |= children
+    return sorted(family)
