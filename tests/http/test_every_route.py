@@ -24,6 +24,7 @@ CREATE APPLICATION accounting
 SCHEMA = {
     "schema": json.dumps({"type": "record", "name": "Bonus", "fields": [{"name": "salary", "type": "int"}]})
 }
+JOB = {"machine": "m1", "user_name": "ana", "processors": 1, "wall_seconds": 60}
 SECRETS = ("987654", "salary")
 
 # These give anyone who has logged in only what is their own, or is the same on every server.
@@ -82,6 +83,9 @@ def call(server):
         "read": {"table": "payroll"},
         "open": label,
         "forget": label["sender"],
+        "holds": JOB,
+        "quotes": JOB,
+        "releases": {"machine": "m1", "hold_id": "1"},
         "heartbeats": {"present": [badge]},
         "register": registration,
         "questions": {"badge": badge, "wait": 0},
@@ -103,7 +107,7 @@ def call(server):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    with Served(tmp_path / "log") as served:
+    with Served(tmp_path / "log", worker=True) as served:
         monkeypatch.setenv("ROWTIDE_TOKEN", served.token)
         yield served
 

@@ -8,6 +8,7 @@ from starlette.middleware import Middleware
 from rowtide.host import Host
 from rowtide_app.console import routes as console
 from rowtide_app.http import (
+    accounting,
     accounting_reports,
     auth,
     docs,
@@ -31,6 +32,7 @@ _ROUTERS = [
     publishing.router,
     statements.router,
     producers.router,
+    accounting.router,
     mirrors.router,
     accounting_reports.router,
     auth.router,

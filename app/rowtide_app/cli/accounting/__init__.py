@@ -2,7 +2,17 @@
 
 import typer
 
-from rowtide_app.cli.accounting import adjusting, export, ingest, reports, setting_up, status
+from rowtide_app.cli.accounting import (
+    adjusting,
+    admission,
+    export,
+    feedback,
+    ingest,
+    ldap,
+    reports,
+    setting_up,
+    status,
+)
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Charge schedulers' jobs to projects.")
 
@@ -15,3 +25,5 @@ for module in (reports, status, setting_up, adjusting):
     module.register(app)
 
 # Schedulers and directories.
+for module in (admission, feedback, ldap):
+    module.register(app)
