@@ -94,10 +94,13 @@ class Centre:
         await self.query(f"SELECT account FROM {NAME}.balances WHERE account = ''")
         return await self.ask("refund", run_id=run_id, amount=amount, note=note)
 
-    async def ask(self, kind: str, *, request_id: str | None = None, **columns: Any) -> Decision:
+    async def ask(
+        self, kind: str, *, request_id: str | None = None, idempotency_key: str | None = None, **columns: Any
+    ) -> Decision:
         """Publish a request, and wait for its decision. The same `request_id` is decided only once."""
         request_id, loop = request_id or uuid.uuid4().hex, asyncio.get_running_loop()
-        await self.db.publish(f"{NAME}.requests", [{"request_id": request_id, "kind": kind, **columns}])
+        request = {"request_id": request_id, "kind": kind, **columns}
+        await self.db.publish(f"{NAME}.requests", [request], idempotency_key=idempotency_key)
         deadline = loop.time() + self._patience.total_seconds()
         while True:
             await catch_up(self.db, NAME, "decisions")
