@@ -87,7 +87,9 @@ def request_of(job, user):
         """Over its chunks, where the older nodes= has other names."""
         shape = resource("select", job.Resource_List) or resource("nodes", job.Resource_List) or ""
         usual = resource(name, *(each.default_chunk for each in places)) or least
-        summed = sum(count * read(each.get(name) or each.get(alias) or usual) for count, each in chunks(shape))
+        summed = sum(
+            count * read(each.get(name) or each.get(alias) or usual) for count, each in chunks(shape)
+        )
         return max(summed, read(resource(name, *asked) or "0"))
 
     return {

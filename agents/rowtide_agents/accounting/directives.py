@@ -39,7 +39,9 @@ def for_shares(scheduler: str, shares: Sequence[Share], machine: str | None) -> 
         return all(_is_plain(name, scheduler) for name in (share.project, share.draws_on) if name)
 
     kept = list(filter(fits, shares))
-    lines = _slurm(kept, machine) if scheduler == "slurm" else _pbs(kept) if scheduler == "pbs" else _maui(kept)
+    lines = (
+        _slurm(kept, machine) if scheduler == "slurm" else _pbs(kept) if scheduler == "pbs" else _maui(kept)
+    )
     return Directives(list(lines), [each.project for each in shares if not fits(each)])
 
 
@@ -69,7 +71,9 @@ def _pbs(shares: Sequence[Share]) -> Iterator[str]:
         group = f"{each.project}+" if each.project in dependants else each.project
         yield f"{group}\t{next(ids)}\troot\t{_whole(each)}"
         if each.project in dependants:
-            yield from (f"{leaf.project}\t{next(ids)}\t{group}\t1" for leaf in (each, *dependants[each.project]))
+            yield from (
+                f"{leaf.project}\t{next(ids)}\t{group}\t1" for leaf in (each, *dependants[each.project])
+            )
 
 
 def _maui(shares: Sequence[Share]) -> Iterator[str]:

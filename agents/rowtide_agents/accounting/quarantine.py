@@ -1,12 +1,13 @@
 """Finds the nodes on which recent jobs fail markedly more than on the rest of their machine."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from math import log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rowtide.clock import Since, since_micros
+from rowtide.output import Row
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.tables import NAME
 
@@ -14,7 +15,9 @@ BLAME = {"node_fail": 1.0, "failed": 0.25, "timeout": 0.1, "completed": 0.0, "ou
 """How much each end tells against a job's nodes. Any other says nothing for them or against."""
 
 _LEAST_RATIO = 3
-_ODDS_AGAINST_CHANCE = 10
+_ODDS = 10
+"""Against any node of a machine being suspect by chance."""
+_USUAL = ("usual_blame", "usual_squares", "usual_exposure")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # `since` goes by when a job was published, which an old log's jobs may only just have been.
@@ -31,7 +34,8 @@ WITH runs AS (
 ), by_user AS (
     SELECT machine, node, who, count(*) AS jobs, count(*) FILTER (weight > 0) AS failures,
         count(*) FILTER (state = 'node_fail') AS node_failures,
-        sum(part) AS exposure, sum(part * weight::DOUBLE) AS blame
+        sum(part) AS exposure, sum(part * weight::DOUBLE) AS blame,
+        sum(part * pow(weight, 2)) AS squares
     FROM visits WHERE weight IS NOT NULL GROUP BY machine, node, who
 ), worst AS (
     SELECT machine, who AS worst FROM by_user GROUP BY machine, who
@@ -45,6 +49,7 @@ SELECT machine, node, sum(jobs)::BIGINT AS jobs, sum(failures)::BIGINT AS failur
     coalesce(sum(blame) FILTER (place > 1), 0) AS blame,
     coalesce(sum(exposure) FILTER (place > 1), 0) AS exposure,
     coalesce(sum(blame) FILTER (who <> worst), 0) AS usual_blame,
+    coalesce(sum(squares) FILTER (who <> worst), 0) AS usual_squares,
     coalesce(sum(exposure) FILTER (who <> worst), 0) AS usual_exposure
 FROM ranked GROUP BY machine, node ORDER BY machine, node
 """
@@ -72,33 +77,31 @@ class Quarantine(NamedTuple):
 async def quarantine(
     centre: Centre, machine: str | None, since: Since, *, min_failures: int, min_users: int
 ) -> Quarantine:
-    """A node's rate leaves out its worst user, and a machine's its own, since a broken program fails anywhere."""
+    """Each rate leaves out its worst user, since a broken program fails anywhere."""
     start = _EPOCH + timedelta(microseconds=max(since_micros(since) or 0, 0))
     result = await centre.db.history(_NODES, {"start": start, "machine": machine}, since=start)
-    totals: dict[str, dict[str, float]] = {}
-    sizes = Counter(row["machine"] for row in result)
+    machines = defaultdict[str, list[Row]](list)
     for row in result:
-        total = totals.setdefault(row["machine"], {"usual_blame": 0, "usual_exposure": 0})
-        for name in total:
-            total[name] += row[name]
-
-    suspects = []
-    for row in result:
-        if row["failures"] >= min_failures and row["users"] >= min_users and row["blame"]:
-            usual = _rate_elsewhere(row, totals[row["machine"]])
-            if _stands_out(row["blame"], usual * row["exposure"], sizes[row["machine"]]):
-                facts = {name: row[name] for name in Suspect._fields[:-2]}
-                suspects.append(Suspect(**facts, rate=row["blame"] / row["exposure"], machine_rate=usual))
+        machines[row["machine"]].append(row)
+    suspects = [each for nodes in machines.values() for each in _suspects(nodes, min_failures, min_users)]
     return Quarantine(suspects, len(result), result.warnings)
 
 
-def _rate_elsewhere(node: Mapping[str, Any], machine: Mapping[str, float]) -> float:
-    """One more job that is half to blame keeps a few successes from proving that nothing ever fails."""
-    blame, exposure = (machine[name] - node[name] for name in ("usual_blame", "usual_exposure"))
-    return float((blame + 0.5) / (exposure + 1))
+def _suspects(nodes: Sequence[Row], min_failures: int, min_users: int) -> Iterator[Suspect]:
+    totals = {name: sum(node[name] for node in nodes) for name in _USUAL}
+    for node in nodes:
+        if node["failures"] >= min_failures and node["users"] >= min_users and node["blame"]:
+            blame, squares, exposure = (totals[name] - node[name] for name in _USUAL)
+            # Half a failure more keeps a few successes from proving that nothing ever fails.
+            usual, spread = (blame + 0.5) / (exposure + 1), (squares + 0.5) / (exposure + 1)
+            rate = node["blame"] / node["exposure"]
+            # Among more nodes, the unluckiest is unluckier.
+            is_rare = node["exposure"] * _surprise(rate - usual, spread) >= log(_ODDS * len(nodes))
+            if rate >= _LEAST_RATIO * usual and is_rare:
+                facts = {name: node[name] for name in Suspect._fields[:-2]}
+                yield Suspect(**facts, rate=rate, machine_rate=usual)
 
 
-def _stands_out(blame: float, expected: float, nodes: int) -> bool:
-    """By Chernoff's bound. Among more nodes, the unluckiest is unluckier."""
-    surprise = blame * log(blame / expected) - (blame - expected)
-    return blame >= _LEAST_RATIO * expected and surprise >= log(_ODDS_AGAINST_CHANCE * nodes)
+def _surprise(excess: float, variance: float) -> float:
+    """For each job, by Bennett's inequality. So node failures stand out even where programs often fail."""
+    return (variance + excess) * log(1 + excess / variance) - excess if excess > 0 else 0

@@ -25,7 +25,9 @@ def wall_seconds(text: str) -> int:
     shape = _NUMBER.sub("N", text := text.strip())
     numbers = [int(each) for each in _NUMBER.findall(text)]
     if shape == "N" and numbers:
-        raise InputError(f"A walltime of {text} is minutes to Slurm and seconds to PBS. Write {text}m or {text}s.")
+        raise InputError(
+            f"A walltime of {text} is minutes to Slurm and seconds to PBS. Write {text}m or {text}s."
+        )
     if len(units := _CLOCKS.get(shape, ())) == len(numbers) > 0:
         seconds = sum(number * unit for number, unit in zip(numbers, units, strict=True))
     else:
@@ -41,7 +43,9 @@ def wall_seconds(text: str) -> int:
 def memory_bytes(text: str) -> int:
     """Schedulers count in powers of 1024, however the unit is spelt."""
     if _NUMBER.fullmatch(text := text.strip()):
-        raise InputError(f"A memory of {text} is megabytes to Slurm and bytes to PBS. Write {text}M or {text}b.")
+        raise InputError(
+            f"A memory of {text} is megabytes to Slurm and bytes to PBS. Write {text}M or {text}b."
+        )
     if not (found := _MEMORY.fullmatch(text)):
         raise InputError(f"The memory must be the whole job's, such as 4000M or 16gb, not {text[:40]!r}.")
     return ceil(Decimal(found[1]) * (1 << 10 * "bkmgtp".index((found[2] or "b").lower())))

@@ -39,7 +39,9 @@ class Submission(BaseModel, extra="forbid"):
 
 
 class HeldSubmission(Submission):
-    hold_id: Name | None = Field(default=None, description="It replaces any hold of that name on the machine.")
+    hold_id: Name | None = Field(
+        default=None, description="It replaces any hold of that name on the machine."
+    )
     lasts_seconds: int | None = Field(
         default=None, gt=0, lt=2**31, description="Until it lapses. By default, wall_seconds and 7 days."
     )

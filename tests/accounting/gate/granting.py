@@ -4,4 +4,6 @@ import re
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[3]
-[SCHEDULER] = re.findall(r"^```sql\n(.*?)^```", (PROJECT / "docs/admission.md").read_text(), re.DOTALL | re.MULTILINE)[:1]
+[SCHEDULER] = re.findall(
+    r"^```sql\n(.*?)^```", (PROJECT / "docs/admission.md").read_text(), re.DOTALL | re.MULTILINE
+)[:1]

@@ -31,7 +31,12 @@ class _Hook:
         self.folder = folder
         self.token_file = folder / "the site's token"
         self.token_file.write_text(f"{token}\n")
-        self.settings = {"url": url, "token_file": str(self.token_file), "machine": "m1", "timeout_seconds": 30}
+        self.settings = {
+            "url": url,
+            "token_file": str(self.token_file),
+            "machine": "m1",
+            "timeout_seconds": 30,
+        }
 
 
 class Slurm(_Hook):
@@ -56,16 +61,22 @@ class Slurm(_Hook):
         (hook := self.folder / "job_submit.lua").write_text(text)
         calls = {n: {"user_name": "ana"} | job for n, job in enumerate(jobs, 1)}
         values = {"hook": str(hook), "partitions": dict(self.PARTITIONS), "calls": calls}
-        (given := self.folder / "calls.lua").write_text("\n".join(f"{k} = {_lua(v)}" for k, v in values.items()))
+        (given := self.folder / "calls.lua").write_text(
+            "\n".join(f"{k} = {_lua(v)}" for k, v in values.items())
+        )
         stand_in = PROJECT / "tests/accounting/gate/slurm.lua"
-        done = subprocess.run([lua, stand_in, given], cwd=self.folder, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            [lua, stand_in, given], cwd=self.folder, capture_output=True, text=True, errors="replace"
+        )
         assert done.returncode == 0, done.stderr
         verdicts, said = [], defaultdict(str)
         for kind, _, rest in (line.partition(" ") for line in done.stdout.splitlines()):
             said[kind] += rest
             if kind in ("admitted", "refused"):
                 carried = re.search(r"rowtide-hold=(\S+)", rest)
-                verdicts.append(Verdict(kind == "admitted", carried and carried[1], said["user"], said["log"]))
+                verdicts.append(
+                    Verdict(kind == "admitted", carried and carried[1], said["user"], said["log"])
+                )
                 said.clear()
         return verdicts
 

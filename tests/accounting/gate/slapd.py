@@ -52,13 +52,17 @@ def running(folder):
     certificate.cert_chain_pems[0].write_to_path(folder / "server.pem")
     certificate.private_key_pem.write_to_path(folder / "server.key")
     configuration = folder / "slapd.conf"
-    configuration.write_text(_CONFIGURATION.format(folder=folder, suffix=SUFFIX, admin=ADMIN, password=PASSWORD))
+    configuration.write_text(
+        _CONFIGURATION.format(folder=folder, suffix=SUFFIX, admin=ADMIN, password=PASSWORD)
+    )
     ports = free_port(), free_port()
     urls = [f"{scheme}://127.0.0.1:{port}" for scheme, port in zip(("ldap", "ldaps"), ports, strict=True)]
     with subprocess.Popen([program, "-d", "0", "-f", configuration, "-h", " ".join(urls)]) as process:
         try:
             _wait_for(process, ports[0])
-            with ldap3.Connection(urls[0], ADMIN, PASSWORD, raise_exceptions=True, auto_referrals=False) as admin:
+            with ldap3.Connection(
+                urls[0], ADMIN, PASSWORD, raise_exceptions=True, auto_referrals=False
+            ) as admin:
                 admin.add(SUFFIX, ["dcObject", "organization"], {"o": "example"})
                 yield Slapd(*urls, str(folder / "ca.pem"), admin)
         finally:

@@ -19,7 +19,13 @@ HOLD = ["accounting", "hold", "--machine", "m1", "--user", "ana", "--project", "
 
 
 def submission(project, **fields):
-    return {"machine": "m1", "user_name": "ana", "project": project, "processors": 1, "wall_seconds": 3600} | fields
+    return {
+        "machine": "m1",
+        "user_name": "ana",
+        "project": project,
+        "processors": 1,
+        "wall_seconds": 3600,
+    } | fields
 
 
 @pytest.fixture
@@ -58,7 +64,10 @@ def test_memory_is_read_as_schedulers_spell_it(text, size):
     ("read", "text", "message"),
     [
         (wall_seconds, "90", "90m or 90s"),
-        *((wall_seconds, text, "a limit") for text in ("", "N:N", "1:N", "UNLIMITED", "0:00", "-1:00", "9" * 5000)),
+        *(
+            (wall_seconds, text, "a limit")
+            for text in ("", "N:N", "1:N", "UNLIMITED", "0:00", "-1:00", "9" * 5000)
+        ),
         (memory_bytes, "4000", "4000M or 4000b"),
         *((memory_bytes, text, "whole job") for text in ("3000Mc", "-1G", "lots")),
     ],
@@ -73,16 +82,32 @@ async def test_the_commands_hold_quote_list_and_release(centre, command):
     assert (unlimited.stdout, "no allocations" in unlimited.stderr) == ("", True)
 
     await centre.db.publish("accounting.allocations", [allocation("year", 100)])
-    prices = [{"resource": name, "since": "2000-01-01", "price": n} for name, n in (("gpu", 10), ("memory", 1))]
+    prices = [
+        {"resource": name, "since": "2000-01-01", "price": n} for name, n in (("gpu", 10), ("memory", 1))
+    ]
     await centre.db.publish("accounting.rates", prices)
-    large = [*HOLD, "--processors", 4, "--gpus", 1, "--memory", "2G", "--walltime", "02:30:00", "--array-size", 2]
+    large = [
+        *HOLD,
+        "--processors",
+        4,
+        "--gpus",
+        1,
+        "--memory",
+        "2G",
+        "--walltime",
+        "02:30:00",
+        "--array-size",
+        2,
+    ]
     assert command(*large, "--check").stdout == "80\n"
     [hold_id] = command(*large).stdout.split()
 
     refused = command.attempt(*large)
     assert (refused.returncode, refused.stdout) == (3, "")
     assert refused.stderr == "Refused: it may cost 80, and year has 20 available.\n"
-    [held] = map(json.loads, command("accounting", "holds", "--user", "ana", "--format", "jsonl").stdout.splitlines())
+    [held] = map(
+        json.loads, command("accounting", "holds", "--user", "ana", "--format", "jsonl").stdout.splitlines()
+    )
     assert (held["hold_id"], Decimal(held["amount"]), held["jobs"]) == (hold_id, 80, 2)
 
     command("accounting", "release", "--machine", "m1", hold_id)
@@ -93,9 +118,17 @@ async def test_the_commands_hold_quote_list_and_release(centre, command):
 
 async def test_holds_of_jobs_that_the_scheduler_no_longer_has_are_freed(centre, command):
     await centre.db.publish("accounting.allocations", [allocation("year", 100)])
-    for machine, hold_id in [("m1", "queued"), ("m1", "folded"), ("m1", "7[].pbs"), ("m1", "gone"), ("m2", "other")]:
+    for machine, hold_id in [
+        ("m1", "queued"),
+        ("m1", "folded"),
+        ("m1", "7[].pbs"),
+        ("m1", "gone"),
+        ("m2", "other"),
+    ]:
         await centre.ask("hold", **submission("physics", machine=machine, hold_id=hold_id))
-    listing = "AdminComment=rowtide-hold=queued\nJob Id: 7[].pbs\n    Resource_List.rowtide_hold = fol\r\n\tded\n"
+    listing = (
+        "AdminComment=rowtide-hold=queued\nJob Id: 7[].pbs\n    Resource_List.rowtide_hold = fol\r\n\tded\n"
+    )
     sweep = ["accounting", "release", "--machine", "m1", "--absent-from", "-"]
 
     assert command(*sweep, input=listing).stdout == ""
@@ -129,10 +162,20 @@ def test_a_scheduler_needs_one_grant_and_gets_no_more(site, scheduler, project, 
     assert scheduler.post(RELEASES, json={"machine": "m2", "hold_id": "1"}).status_code == 403
     assert scheduler.get(HOLDS).status_code == 403
     for kind in ("transfer", "refund"):
-        request = {"request_id": kind, "kind": kind, "machine": "m1", "source": project, "target": "x", "amount": 1}
+        request = {
+            "request_id": kind,
+            "kind": kind,
+            "machine": "m1",
+            "source": project,
+            "target": "x",
+            "amount": 1,
+        }
         assert scheduler.post("/v1/tables/accounting.requests/tuples", json=request).status_code == 403
 
-    assert scheduler.post(RELEASES, json={"machine": "m1", "hold_id": held["hold_id"]}).json()["outcome"] == "granted"
+    assert (
+        scheduler.post(RELEASES, json={"machine": "m1", "hold_id": held["hold_id"]}).json()["outcome"]
+        == "granted"
+    )
     monkeypatch.setenv("ROWTIDE_TOKEN", site.token)
     through_server = Rowtide(site.server.url)
     assert through_server(*HOLD[:-1], project, "--processors", 10, "--walltime", "1h", "--id", project).stdout
@@ -176,7 +219,8 @@ def test_an_undecided_hold_is_named_and_decided_later(stalled_site, project):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"wall_seconds": 0}, {"processors": -1}, {"jobs": 2**31}, {"qos": "q" * 201}, {"kind": "refund"}]
+    "fields",
+    [{"wall_seconds": 0}, {"processors": -1}, {"jobs": 2**31}, {"qos": "q" * 201}, {"kind": "refund"}],
 )
 def test_a_bad_field_is_named(scheduler, fields):
     answer = scheduler.post(HOLDS, json=submission("physics") | fields)

@@ -59,7 +59,9 @@ async def test_shares_are_credits_a_day_and_usage_halves_with_age(centre, comman
     expected = {"physics": physics, "optics": physics, "biology": (0.25, 0.5, 0.25), "history": (0, 0, 0)}
     assert await figures(centre, "m1") == expected
     assert (await figures(centre))["biology"] == (5 / 8, 0.75, 2**-1.2)
-    assert (await figures(centre, "m1", 2 * WEEK))["biology"].expected[1] == pytest.approx(40 / (50 + 20 * 0.5**0.5))
+    assert (await figures(centre, "m1", 2 * WEEK))["biology"].expected[1] == pytest.approx(
+        40 / (50 + 20 * 0.5**0.5)
+    )
 
     def printed(format):
         return command("accounting", "fair-share", "--machine", "m1", "--format", format).stdout.splitlines()
@@ -81,7 +83,10 @@ async def test_shares_are_credits_a_day_and_usage_halves_with_age(centre, comman
         ["physics", "103", "physics+", "1"],
         ["optics", "104", "physics+", "1"],
     ]
-    assert printed("maui")[::2] == ["ACCOUNTCFG[biology] FSTARGET=25.000 PRIORITY=250", "ACCOUNTCFG[optics] PRIORITY=630"]
+    assert printed("maui")[::2] == [
+        "ACCOUNTCFG[biology] FSTARGET=25.000 PRIORITY=250",
+        "ACCOUNTCFG[optics] PRIORITY=630",
+    ]
     assert "at least 1 day" in command.fails("accounting", "fair-share", "--half-life", "1h")
 
 
@@ -89,7 +94,9 @@ async def test_with_no_allocations_shares_are_equal_and_a_frozen_one_has_none(ce
     assert "Nothing has been charged" in (await fair_share(centre, None, WEEK)).warnings[0]
     await publish(centre, jobs=[ran(processors=3), ran(project="biology")])
     assert await figures(centre) == {"physics": (0.5, 0.75, 2**-1.5), "biology": (0.5, 0.25, 2**-0.5)}
-    await publish(centre, allocations=[allocation("a", 9), allocation("b", 9, project="biology", frozen=True)])
+    await publish(
+        centre, allocations=[allocation("a", 9), allocation("b", 9, project="biology", frozen=True)]
+    )
     assert await figures(centre) == {"physics": (1, 0.75, 2**-0.75), "biology": (0, 0.25, 0)}
 
 
@@ -126,7 +133,9 @@ def ordinary_jobs(machine="m1", nodes=40, failing=0.1):
 
 
 def ended(state, hosts, users, each=1, **columns):
-    return [ran(state=state, hosts=hosts, user_name=f"u{n}", **columns) for n in range(users) for _ in range(each)]
+    return [
+        ran(state=state, hosts=hosts, user_name=f"u{n}", **columns) for n in range(users) for _ in range(each)
+    ]
 
 
 async def suspects(centre, since="3d"):

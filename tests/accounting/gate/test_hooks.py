@@ -131,7 +131,12 @@ def test_slurm_jobs_are_sized(site, slurm, project):
         ({}, ("short", 1, 0, 0, 1800, 1)),
         ({"num_tasks": 4, "cpus_per_task": 8, "min_mem_per_cpu": 1024}, ("short", 32, 0, 32 * GIB, 1800, 1)),
         (
-            {"min_nodes": 2, "ntasks_per_node": 3, "tres_per_node": "gres:gpu:a100:4", "min_mem_per_node": 2048},
+            {
+                "min_nodes": 2,
+                "ntasks_per_node": 3,
+                "tres_per_node": "gres:gpu:a100:4",
+                "min_mem_per_node": 2048,
+            },
             ("short", 6, 8, 4 * GIB, 1800, 1),
         ),
         ({"num_tasks": 3, "tres_per_task": "cpu=1,gres/gpu=2"}, ("short", 3, 6, 0, 1800, 1)),
@@ -167,7 +172,12 @@ def test_pbs_jobs_are_sized(site, pbs, project):
 
 
 def test_only_a_manager_changes_what_a_job_was_admitted_for(slurm, pbs):
-    changes = [{"account": "rich"}, {"num_tasks": 999}, {"name": "renamed"}, {"account": "rich", "modify_uid": 0}]
+    changes = [
+        {"account": "rich"},
+        {"num_tasks": 999},
+        {"name": "renamed"},
+        {"account": "rich", "modify_uid": 0},
+    ]
     verdicts = slurm.run(*({"modify_uid": 1000} | each for each in changes))
     assert [each.admitted for each in verdicts] == [False, False, True, True]
     verdicts = [

@@ -54,14 +54,19 @@ class Branch:
         return await import_people(self.centre, *where, prune=prune, dry_run=dry_run)
 
     async def push(self, *, prune=False, dry_run=False, server=None):
-        return await export_people(self.centre, server or self.server, self.layout, prune=prune, dry_run=dry_run)
+        return await export_people(
+            self.centre, server or self.server, self.layout, prune=prune, dry_run=dry_run
+        )
 
     async def publish(self, **tables):
         for table, rows in tables.items():
             await self.centre.db.publish(f"accounting.{table}", rows)
 
     async def rows(self, table, columns):
-        return {tuple(row.values()) for row in await self.centre.db.latest(f"SELECT {columns} FROM accounting.{table}")}
+        return {
+            tuple(row.values())
+            for row in await self.centre.db.latest(f"SELECT {columns} FROM accounting.{table}")
+        }
 
     async def members(self):
         return await self.rows("members", "project, user_name, machine, role")
@@ -93,13 +98,19 @@ async def test_both_kinds_of_user_and_group_are_imported_once(branch):
         ("bo", "Bo Öberg", None),
         ("cy", "Cy", None),
     }
-    assert await branch.rows("projects", "name, title") == {("physics", "Lasers"), ("optics", None), ("biology", None)}
+    assert await branch.rows("projects", "name, title") == {
+        ("physics", "Lasers"),
+        ("optics", None),
+        ("biology", None),
+    }
     assert await branch.members() == {
         ("physics", "ana", "*", "pi"),
         *((project, "bo", "*", "member") for project in ("physics", "optics", "biology")),
         *(("biology", user, "*", "member") for user in ("cy", "dee")),
     }
-    assert [any(word in each for each in planned.warnings) for word in ("ghost", "xxx", "first members")] == [True] * 3
+    assert [any(word in each for each in planned.warnings) for word in ("ghost", "xxx", "first members")] == [
+        True
+    ] * 3
     assert (await branch.pull(prune=True)).changes == []
 
 
@@ -108,7 +119,10 @@ async def test_an_import_keeps_what_ldap_does_not_know_and_removes_only_when_ask
     branch.group("Physics", member=[ana, bo], owner=ana)
     branch.group("biology", gidNumber=1, memberUid="bo")
     await branch.publish(
-        users=[{"name": "ana", "role": "auditor", "site": "north", "email": "old@example.org"}, {"name": "left"}],
+        users=[
+            {"name": "ana", "role": "auditor", "site": "north", "email": "old@example.org"},
+            {"name": "left"},
+        ],
         projects=[{"name": "physics", "parent": "science", "title": "Lasers"}],
         members=[
             member("physics", "ana", "m1"),
@@ -123,7 +137,9 @@ async def test_an_import_keeps_what_ldap_does_not_know_and_removes_only_when_ask
     await branch.pull()
     left = {("physics", "left", machine, "member") for machine in ("m1", "m2")}
     assert await branch.members() == kept | left | {("physics", "bo", "m2", "pi")}
-    assert ("ana", "auditor", "north", "new@example.org") in await branch.rows("users", "name, role, site, email")
+    assert ("ana", "auditor", "north", "new@example.org") in await branch.rows(
+        "users", "name, role, site, email"
+    )
     assert ("physics", "science", "Lasers") in await branch.rows("projects", "name, parent, title")
 
     assert "local" in (await branch.pull(prune=True)).warnings[0]
@@ -160,7 +176,9 @@ async def test_any_name_comes_back_from_an_export_as_it_went(branch):
     names = ["a,ou=admins", "b+cn=c", "*)(uid=*", 'q"<>;\\2c', "#1", "Åsa Öberg", "end\\"]
     await branch.publish(
         users=[{"name": name, "full_name": f"Dr {name}", "email": "x@example.org"} for name in names],
-        members=[member(name, user, role="pi" if name == user else "member") for name in names for user in names],
+        members=[
+            member(name, user, role="pi" if name == user else "member") for name in names for user in names
+        ],
     )
     planned = await branch.push(dry_run=True)
     assert await branch.push() == planned
@@ -169,7 +187,9 @@ async def test_any_name_comes_back_from_an_export_as_it_went(branch):
     assert len(branch.admin.response) == len(names)
 
     before = await branch.members(), await branch.rows("users", "*")
-    await branch.centre.db.execute("DELETE FROM accounting.members WHERE true; DELETE FROM accounting.users WHERE true")
+    await branch.centre.db.execute(
+        "DELETE FROM accounting.members WHERE true; DELETE FROM accounting.users WHERE true"
+    )
     await branch.pull()
     assert (await branch.members(), await branch.rows("users", "*")) == before
 
@@ -181,8 +201,15 @@ async def test_an_export_adds_to_what_is_there_and_removes_only_when_asked(slapd
     physics, emptied = branch.group("physics", member=left, owner=left), branch.group("emptied", member=left)
     biology = branch.group("biology", gidNumber=1, memberUid="left")
     await branch.publish(
-        users=[{"name": "ana", "full_name": "Ana Lima", "email": "new@example.org"}, {"name": "left", "active": False}],
-        members=[member("physics", "ana", role="pi"), member("biology", "ana", "m1"), member("emptied", "left")],
+        users=[
+            {"name": "ana", "full_name": "Ana Lima", "email": "new@example.org"},
+            {"name": "left", "active": False},
+        ],
+        members=[
+            member("physics", "ana", role="pi"),
+            member("biology", "ana", "m1"),
+            member("emptied", "left"),
+        ],
     )
 
     def lists():
@@ -209,7 +236,9 @@ async def test_tls_is_verified(slapd, branch, tmp_path):
     for url in (slapd.tls_url, slapd.url):
         assert (await branch.pull(server=Server(url, ADMIN, PASSWORD, slapd.ca_file), dry_run=True)).changes
         with pytest.raises(rowtide.Error, match="mismatch"):
-            await branch.pull(server=Server(url.replace("127.0.0.1", "localhost"), ADMIN, PASSWORD, slapd.ca_file))
+            await branch.pull(
+                server=Server(url.replace("127.0.0.1", "localhost"), ADMIN, PASSWORD, slapd.ca_file)
+            )
     with pytest.raises(rowtide.Error, match="verify failed"):
         await branch.pull(server=Server(slapd.tls_url, ADMIN, PASSWORD))
 
@@ -226,7 +255,9 @@ def test_only_loopback_gets_a_password_in_the_clear(slapd):
     assert "secret" not in str(refusal.value)
 
 
-async def test_the_commands_take_the_password_from_a_file_or_the_environment(slapd, branch, command, tmp_path, monkeypatch):
+async def test_the_commands_take_the_password_from_a_file_or_the_environment(
+    slapd, branch, command, tmp_path, monkeypatch
+):
     branch.group("physics", member=branch.person("ana"))
     where = [slapd.url, *branch.flags, "--bind-dn", ADMIN, "--format", "csv"]
     assert "needs a password" in command.fails("accounting", "ldap", "import", *where)
@@ -243,6 +274,17 @@ async def test_the_commands_take_the_password_from_a_file_or_the_environment(sla
 
 
 def test_a_missing_library_is_named(slapd, tmp_path):
-    arguments = ["--url", tmp_path, "accounting", "ldap", "import", slapd.url, "--users-base=", "--groups-base="]
-    with Forked(f"import sys; sys.modules['ldap3'] = None; {COMMAND}", *arguments, stderr=subprocess.PIPE) as child:
+    arguments = [
+        "--url",
+        tmp_path,
+        "accounting",
+        "ldap",
+        "import",
+        slapd.url,
+        "--users-base=",
+        "--groups-base=",
+    ]
+    with Forked(
+        f"import sys; sys.modules['ldap3'] = None; {COMMAND}", *arguments, stderr=subprocess.PIPE
+    ) as child:
         assert child.communicate()[1] == b"Error: LDAP needs ldap3: pip install 'rowtide[ldap]'\n"

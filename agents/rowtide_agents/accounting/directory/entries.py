@@ -70,7 +70,9 @@ class Directory:
 
     def _within(self, group: Entry, seen: set[Key]) -> Iterator[str]:
         yield from (name for gid in group.values("gidNumber") for name in self._with_gid.get(gid, ()))
-        yield from (name for name in group.values("memberUid") if not self._is_filtered or folded(name) in self.users)
+        yield from (
+            name for name in group.values("memberUid") if not self._is_filtered or folded(name) in self.users
+        )
         yield from (name for dn in group.values("member") for name in self._at(dn, seen))
 
     def _at(self, dn: str, seen: set[Key]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Brings a directory into line with Rowtide's tables. It never deletes an entry, which may hold a password."""
+"""Brings a directory into line with Rowtide's tables. It deletes no entry, which may hold a password."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -17,7 +17,9 @@ _NOBODY = ""
 """A groupOfNames must have a member, and the empty DN is nobody's."""
 
 
-async def export_people(centre: Centre, server: Server, layout: Layout, *, prune: bool, dry_run: bool) -> Outcome:
+async def export_people(
+    centre: Centre, server: Server, layout: Layout, *, prune: bool, dry_run: bool
+) -> Outcome:
     roll = await Roll.read(centre)
     if prune and not roll.members:
         raise InputError("Rowtide has no members, so nothing is pruned.")
@@ -29,7 +31,9 @@ async def export_people(centre: Centre, server: Server, layout: Layout, *, prune
                 try:
                     write()
                 except ConnectorError as error:
-                    raise ConnectorError(f"{error} {done:,} of {len(plan.writes):,} entries were written.") from None
+                    raise ConnectorError(
+                        f"{error} {done:,} of {len(plan.writes):,} entries were written."
+                    ) from None
             return plan.outcome
 
     return await asyncio.to_thread(export)
@@ -47,7 +51,9 @@ class _Plan:
         self._dns: dict[str, str] = {}
         """Of the users who are exported."""
         if self._directory.referrals:
-            raise InputError(f"Part of the directory is at {self._directory.referrals[0]}. Give narrower bases.")
+            raise InputError(
+                f"Part of the directory is at {self._directory.referrals[0]}. Give narrower bases."
+            )
         for name in self._distinct(filter(roll.is_active, roll.user_names)):
             self._give_user(name, roll.users.get(name, {}))
         for name in self._distinct(roll.project_names):
@@ -68,9 +74,16 @@ class _Plan:
             email = ""
         if (entry := self._directory.users.get(folded(name))) is None:
             dn = self._dns[name] = child_of(self._layout.users_base, "uid", name)
-            values = {"uid": name, "cn": full_name or name, "sn": (full_name or name).split()[-1], "mail": email}
+            values = {
+                "uid": name,
+                "cn": full_name or name,
+                "sn": (full_name or name).split()[-1],
+                "mail": email,
+            }
             attributes = {attribute: [value] for attribute, value in values.items() if value}
-            self.writes.append(partial(self._session.add, dn, {"objectClass": ["inetOrgPerson"], **attributes}))
+            self.writes.append(
+                partial(self._session.add, dn, {"objectClass": ["inetOrgPerson"], **attributes})
+            )
             self.outcome.changes.append(Change("add", "user", None, name))
             return
         self._dns[name], edits = entry.dn, Edits()
@@ -118,15 +131,23 @@ class _Plan:
     ) -> Edits:
         """Values that name no user, such as other groups, stay."""
 
-        def edit(attribute: str, kind: Literal["member", "pi"], wanted: list[str], has: Collection[str]) -> None:
+        def edit(
+            attribute: str, kind: Literal["member", "pi"], wanted: list[str], has: Collection[str]
+        ) -> None:
             is_dn, listed = attribute != "memberUid", group.values(attribute)
             known, kept = set(map(folded, has)), set(map(folded, wanted))
             lacking = [user for user in wanted if folded(user) not in known]
             if not is_dn:
-                self.outcome.warn_of("Left out of a posixGroup, as not ASCII", [u for u in lacking if not u.isascii()])
+                self.outcome.warn_of(
+                    "Left out of a posixGroup, as not ASCII", [u for u in lacking if not u.isascii()]
+                )
                 lacking = [user for user in lacking if user.isascii()]
             users = {value: self._directory.user_at(value) if is_dn else value for value in listed}
-            extra = {value: user for value, user in users.items() if self._prune and user and folded(user) not in kept}
+            extra = {
+                value: user
+                for value, user in users.items()
+                if self._prune and user and folded(user) not in kept
+            }
             added = [self._dns[user] if is_dn else self._uid(user) for user in lacking]
             if attribute == "member" and extra and not added and len(extra) == len(listed):
                 added = [_NOBODY]

@@ -17,7 +17,9 @@ _REMOVE = f"""DELETE FROM {NAME}.members
 WHERE (project, user_name) IN (SELECT (unnest($projects::TEXT[]), unnest($users::TEXT[])))"""
 
 
-async def import_people(centre: Centre, server: Server, layout: Layout, *, prune: bool, dry_run: bool) -> Outcome:
+async def import_people(
+    centre: Centre, server: Server, layout: Layout, *, prune: bool, dry_run: bool
+) -> Outcome:
     def read() -> Directory:
         with server.connect() as session:
             return Directory(session, layout)
@@ -25,9 +27,13 @@ async def import_people(centre: Centre, server: Server, layout: Layout, *, prune
     directory = await asyncio.to_thread(read)
     if prune and not (directory.users and directory.groups):
         lacking = "groups" if directory.users else "users"
-        raise InputError(f"The directory shows no {lacking}, so nothing is pruned. Check the bases and the bind.")
+        raise InputError(
+            f"The directory shows no {lacking}, so nothing is pruned. Check the bases and the bind."
+        )
     if prune and directory.referrals:
-        raise InputError(f"Part of the directory is at {directory.referrals[0]}. To prune, give narrower bases.")
+        raise InputError(
+            f"Part of the directory is at {directory.referrals[0]}. To prune, give narrower bases."
+        )
     plan = _Plan(directory, await Roll.read(centre), prune)
     if not dry_run:
         for table, rows in plan.rows.items():
@@ -79,7 +85,10 @@ class _Plan:
 
     def _take_user(self, name: str, entry: Entry) -> None:
         self._present.add(name)
-        offered = {"full_name": entry.values("displayName") or entry.values("cn"), "email": entry.values("mail")}
+        offered = {
+            "full_name": entry.values("displayName") or entry.values("cn"),
+            "email": entry.values("mail"),
+        }
         # An exported user who had no full name was given the uid, since an entry must have a cn.
         offered["full_name"] = [each for each in offered["full_name"] if each != name]
         before = self._roll.users.get(name)
@@ -123,7 +132,9 @@ class _Plan:
         outcome, directory = self.outcome, self._directory
         unfit = [*self._user.unfit, *self._project.unfit]
         outcome.warn_of(f"Left out, since a name has 1 to {MOST_NAME_LENGTH} characters", unfit)
-        outcome.warn_of("In a group, but not among the users or groups that were read", list(directory.strangers))
+        outcome.warn_of(
+            "In a group, but not among the users or groups that were read", list(directory.strangers)
+        )
         outcome.warn_of("Referrals were not followed", directory.referrals)
         if not (directory.users or directory.groups):
             outcome.warnings.append("The directory shows no users or groups. Check the bases and the bind.")
@@ -131,9 +142,13 @@ class _Plan:
             alone = [name for name in self._roll.members if folded(name) not in directory.groups]
             outcome.warn_of("Projects with no group keep their members", alone)
         if self.rows["members"] and not self._roll.members:
-            outcome.warnings.append("These are the first members. With them, only members may charge a project.")
+            outcome.warnings.append(
+                "These are the first members. With them, only members may charge a project."
+            )
 
 
 def _updated(row: Row, offered: Mapping[str, list[str]]) -> Row:
     """A value stays if the directory has it too, or has none."""
-    return row | {column: values[0] for column, values in offered.items() if values and row.get(column) not in values}
+    return row | {
+        column: values[0] for column, values in offered.items() if values and row.get(column) not in values
+    }

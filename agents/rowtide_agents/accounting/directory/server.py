@@ -53,7 +53,9 @@ class Server:
             # A directory takes an empty password as an anonymous bind, and may then show only a part.
             raise SettingsError("--bind-dn needs a password, in --password-file or ROWTIDE_LDAP_PASSWORD.")
         if self.bind_dn and self.plain and not _is_loopback(host):
-            raise SettingsError(f"With --no-tls, the password would cross the network to {host} in the clear.")
+            raise SettingsError(
+                f"With --no-tls, the password would cross the network to {host} in the clear."
+            )
 
     @property
     def _address(self) -> tuple[str, str, int]:
@@ -76,7 +78,9 @@ class Server:
         # As bytes it is sent as it is, and not normalised.
         password: Any = self.password and self.password.encode(errors="surrogateescape")
         connection = ldap3.Connection(
-            ldap3.Server(host, port, scheme == "ldaps", get_info="NO_INFO", tls=tls, connect_timeout=_SECONDS),
+            ldap3.Server(
+                host, port, scheme == "ldaps", get_info="NO_INFO", tls=tls, connect_timeout=_SECONDS
+            ),
             self.bind_dn or None,
             password if self.bind_dn else None,
             # A referral would take the password to a server that nobody named.
@@ -110,7 +114,9 @@ class _VerifiedTls(ldap3.Tls):
             raise SettingsError(f"Cannot read certificates from {ca_file}: {error.strerror}.") from None
 
     def wrap_socket(self, connection: Any, do_handshake: bool = False) -> None:
-        connection.socket = self._context.wrap_socket(connection.socket, server_hostname=connection.server.host)
+        connection.socket = self._context.wrap_socket(
+            connection.socket, server_hostname=connection.server.host
+        )
 
 
 class Session:
@@ -124,7 +130,9 @@ class Session:
         entries, cookie = [], None
         while True:
             try:
-                self._connection.search(base, filter, attributes=attributes, paged_size=PAGE, paged_cookie=cookie)
+                self._connection.search(
+                    base, filter, attributes=attributes, paged_size=PAGE, paged_cookie=cookie
+                )
             except LDAPInvalidFilterError:
                 raise SettingsError(f"{filter} is not an LDAP filter.") from None
             self.require_success(f"search of {base}")

@@ -104,5 +104,7 @@ def _print_rows(columns: Sequence[str], rows: Sequence[NamedTuple], format: Form
 
 
 def _print_directives(directives: "Directives", scheduler: str) -> None:
-    _warn([f"Left out {name!r}, which cannot be named safely to {scheduler}." for name in directives.left_out])
+    _warn(
+        [f"Left out {name!r}, which cannot be named safely to {scheduler}." for name in directives.left_out]
+    )
     sys.stdout.writelines(f"{line}\n" for line in directives.lines)

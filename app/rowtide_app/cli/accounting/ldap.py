@@ -51,7 +51,10 @@ def import_from_ldap(
     from rowtide_agents.accounting.directory import Layout, Server, import_people
 
     server = Server(url, bind_dn, _password(password_file, bind_dn), ca_file, no_tls)
-    layout, options = Layout(users_base, groups_base, user_filter, group_filter), {"prune": prune, "dry_run": dry_run}
+    layout, options = (
+        Layout(users_base, groups_base, user_filter, group_filter),
+        {"prune": prune, "dry_run": dry_run},
+    )
     outcome = run(context, lambda centre: import_people(centre, server, layout, **options), install=True)
     _report(outcome, format, dry_run)
 
