@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import pbs
 
 HOLD = "rowtide_hold"
-PRICED = ("select", "nodes", "ncpus", "ngpus", "mem", "walltime", HOLD)
+PRICED = ("select", "nodes", "ncpus", "ngpus", "mem", "walltime", "qos", HOLD)
 WORD_BYTES = 8
 
 
@@ -96,6 +96,7 @@ def request_of(job, user):
         "user_name": user,
         "project": project_of(job, user),
         "queue": name or None,
+        "qos": resource("qos", *asked),
         "processors": total("ncpus", "ppn", int, "1"),
         "gpus": total("ngpus", "gpus", int, "0"),
         "memory_bytes": total("mem", "mem", size, "0"),

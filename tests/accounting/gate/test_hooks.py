@@ -157,7 +157,7 @@ def test_pbs_jobs_are_sized(site, pbs, project):
     site.fund(project, 10**6)
     select = "2:ncpus=8:mem=4gb:ngpus=1+ncpus=2:mem=1024MB+3"
     verdicts = [
-        pbs.run({"rowtide_hold": "theirs"}, project=project),
+        pbs.run({"rowtide_hold": "theirs", "qos": "high"}, project=project),
         pbs.run({"select": select, "walltime": "100:00:01"}, Account_Name=project, project="other"),
         pbs.run({"nodes": "2:ppn=4:gpus=2", "mem": "2gb"}, group_list=f"{project}@host", queue="long@server"),
         pbs.run({"ncpus": 16}, project=project, array_indices_submitted="1-10:3"),
@@ -168,6 +168,7 @@ def test_pbs_jobs_are_sized(site, pbs, project):
         ("long", 8, 4, 2 * GIB, 36_000, 1),
         ("short", 16, 0, 0, 1800, 4),
     ]
+    assert asked(site, verdicts[:2], ["project", "qos"]) == [(project, "high"), (project, None)]
     assert "needs a walltime" in pbs.run({}, project=project, queue="endless").message
 
 
