@@ -5,6 +5,7 @@ from sqlglot import exp
 
 from rowtide.errors import InputError, NotFound, QueryError
 from rowtide.sql.dialect import parse_one
+from rowtide.sql.user_words import user_words
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.rules import breakers_sql
 from rowtide_agents.accounting.tables import NAME, REFERENCES
@@ -28,6 +29,8 @@ async def try_condition(centre: Centre, condition: str) -> tuple[int, int]:
 def _references(sql: str) -> list[str]:
     """A connection could read any table, and the agent has only these, by their bare names."""
     tree = parse_one(sql).tree
+    if user_words(tree) or tree.find(exp.CurrentUser, exp.SessionUser):
+        raise QueryError("A job's user is user_name. In SQL, user is whoever runs the query.")
     own = {"jobs", *(each.alias.lower() for each in tree.find_all(exp.CTE))}
     tables = [each for each in tree.find_all(exp.Table) if not isinstance(each.this, exp.GenerateSeries)]
     for table in tables:

@@ -124,8 +124,10 @@ def test_an_sql_rule_is_tried_first(desk, request, through_a_server):
     desk.put(jobs=[job(1), job(2, processors=9)], projects=[{"name": "physics"}])
     for condition, cause in {
         "procesors < 8": "procesors",
-        "processors <": "",
+        "processors <": "Syntax error",
         "project": "true or false",
+        "user <> 'bo'": "user_name",
+        "current_user <> 'bo'": "user_name",
         "project::INT > 0": "physics",
         "sum(processors) < 8": "ggregate",
         "project IN (SELECT name FROM accounting.projects)": "bare names",
@@ -169,6 +171,10 @@ def test_a_mistake_names_its_cause_and_changes_nothing(desk):
         "rate set cpu nan": "not a number",
         "machine add m --timezone Europe/Olso": "Did you mean Europe/Oslo?",
         "machine add m --map processors": "needs a name, then =",
+        "machine add m --map procesors=size": "Did you mean processors?",
+        "machine add m --map 'processors=size +'": "cannot be read",
+        "machine add m --format slurm": "There are: pbs, sacct",
+        "machine add m/1": "no / or *",
         "project add p --parent p": "a part of itself",
         "project add ''": "1 to 200",
         f"project add {'p' * 201}": "1 to 200",

@@ -9,6 +9,7 @@ from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.trial import try_condition
 from rowtide_app.cli.accounting.kinds import Kind, Row
 from rowtide_app.cli.common import counted
+from rowtide_connectors.schedulers.machine import Given, Machine
 
 
 async def complete(centre: Centre, kind: Kind, row: Row, given: Row) -> list[str]:
@@ -35,6 +36,9 @@ async def _machine(centre: Centre, row: Row, given: Row) -> list[str]:
         mapping = dict(row.get("mapping") or {}) | dict(given["mapping"])
         given["mapping"] = {field: text.strip() for field, text in mapping.items() if text.strip()} or None
     _merge(row, given)
+    machine = Machine(Given(row["name"]), row)
+    spelt = {"log_format": machine.format, "timezone": str(machine.zone)}
+    row |= {column: value for column, value in spelt.items() if given.get(column)}
     return []
 
 

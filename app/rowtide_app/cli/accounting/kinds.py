@@ -73,13 +73,8 @@ MACHINE = Kind(
     _named("As it is given to ingest."),
     [
         _SITE,
-        Field("timezone", "--timezone ZONE", "Of the local times in its logs.", values.timezone),
-        Field(
-            "log_format",
-            "--format FORMAT",
-            "Of its logs: pbs, sacct, swf, loadleveler or xml.",
-            values.one_of("pbs", "sacct", "swf", "loadleveler", "xml"),
-        ),
+        Field("timezone", "--timezone ZONE", "Of the local times in its logs."),
+        Field("log_format", "--format FORMAT", "Of its logs: pbs, sacct, swf, loadleveler or xml."),
         Field("log_columns", "--columns LIST", "Of sacct's output, if it has no header.", str),
         Field(
             "mapping",

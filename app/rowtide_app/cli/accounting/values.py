@@ -9,7 +9,6 @@ from typing import TypeVar
 from rowtide.errors import InputError
 from rowtide_agents.accounting.periods import period
 from rowtide_connectors.schedulers.jobs import MOST_NAME_LENGTH
-from rowtide_schemas.errors import suggestion
 
 T = TypeVar("T")
 
@@ -59,16 +58,6 @@ def one_of(*choices: str) -> Callable[[str], str]:
         return choice
 
     return choose
-
-
-def timezone(text: str) -> str:
-    from zoneinfo import available_timezones
-
-    zones = {zone.lower(): zone for zone in available_timezones()}
-    if not (zone := zones.get(text.strip().lower())):
-        hint = suggestion(text, zones.values()) or " Write it as in Europe/Paris."
-        raise ValueError(f"there is no time zone {text[:40]!r}.{hint}")
-    return zone
 
 
 def assignment(text: str) -> tuple[str, str]:
