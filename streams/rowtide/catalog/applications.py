@@ -52,8 +52,11 @@ class Installed(NamedTuple):
         return [*(table.tuples for table in read), *suspended, self.prompts]
 
     def inputs_behind(self, output: str | None) -> list[Topic]:
-        stream = self.answers.get(output) if output else None
-        return [self.streams[stream].tuples] if stream else self.inputs
+        if output and output in self.answers:
+            return [self.streams[self.answers[output]].tuples]
+        # The agent writes to suspense itself, and no output waits for it to read that back.
+        suspended = [table.suspense for table in self.streams.values()] if output else []
+        return [topic for topic in self.inputs if topic not in suspended]
 
 
 class ApplicationEntries:

@@ -5,6 +5,7 @@ import pytest
 
 import rowtide
 from rowtide_agents.accounting.periods import period
+from rowtide_agents.accounting.reports import usage
 from tests.accounting.desk.desk import Desk, day, morning
 from tests.accounting.samples import allocation, job
 
@@ -157,3 +158,10 @@ def test_a_period_is_a_year_a_quarter_a_month_or_a_day(text, first, last):
 def test_anything_else_is_refused(text):
     with pytest.raises(rowtide.InputError, match="is not a date"):
         period(text)
+
+
+async def test_a_job_that_has_just_been_suspended_does_not_make_a_report_seem_stale(centre):
+    await centre.db.publish("accounting.allocations", [allocation("main", 1)])
+    for number in range(15):
+        await centre.db.publish("accounting.jobs", [job(number, project="unfunded")])
+        assert (await usage(centre)).warnings == []
