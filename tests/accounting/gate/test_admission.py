@@ -182,6 +182,11 @@ def test_a_scheduler_needs_one_grant_and_gets_no_more(site, scheduler, project, 
     site.db.publish("accounting.jobs", [job(project, project=project, processors=3)])
     assert (site.balance(project)["available"], site.holds(project)) == (7, [])
 
+    site.db.execute("GRANT SELECT ON accounting.holds TO m1_scheduler WHERE machine = 'm1'")
+    scheduler.post(HOLDS, json=submission(project, hold_id="deleted"))
+    swept = through_server("accounting", "release", "--machine=m1", "--absent-from=-", "--older-than=0s")
+    assert ("deleted" in swept.stdout.split(), site.holds(project)) == (True, [])
+
 
 def test_an_idempotency_key_holds_once_and_is_its_accounts_own(site, scheduler, project):
     site.fund(project, 10)

@@ -8,6 +8,8 @@ from itertools import count
 
 import pytest
 
+import rowtide.aio
+from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.directives import for_shares, for_suspects
 from rowtide_agents.accounting.fair_share import Share, fair_share
 from rowtide_agents.accounting.quarantine import Suspect, quarantine
@@ -180,3 +182,15 @@ async def test_a_job_that_is_published_again_fails_once(centre):
     for _ in range(5):
         await publish(centre, jobs=failures)
     assert await suspects(centre) == []
+
+
+async def test_both_work_through_a_server_for_an_account_that_may_read(site):
+    site.fund("physics", 10**6)
+    site.db.publish("accounting.jobs", ordinary_jobs(nodes=10) + ended("node_fail", ["n1"], users=9))
+    async with rowtide.aio.connect(site.server.url, token=site.token) as db:
+        with pytest.raises(rowtide.Forbidden):
+            await figures(Centre(db))
+        for table in ("projects", "balances", "usage", "jobs"):
+            site.db.execute(f"GRANT SELECT ON accounting.{table} TO m1_scheduler")
+        assert await figures(Centre(db), "m1") == {"physics": (1, 1, 0.5)}
+        assert await suspects(Centre(db)) == [("m1", "n1")]

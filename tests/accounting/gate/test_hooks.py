@@ -11,6 +11,7 @@ import trustme
 from rowtide_app.http.endpoint import Endpoint
 from tests.accounting.gate.hooks import Pbs, Slurm
 from tests.accounting.samples import job
+from tests.cli.commands import Rowtide
 from tests.serving import Served
 
 SIZES = ("queue", "processors", "gpus", "memory_bytes", "wall_seconds", "jobs")
@@ -189,3 +190,19 @@ def test_only_a_manager_changes_what_a_job_was_admitted_for(slurm, pbs):
         pbs.run({"walltime": "99:00:00"}, Pbs.MODIFYJOB, "root"),
     ]
     assert [each.admitted for each in verdicts] == [False, False, False, True, True]
+
+
+def test_the_schedulers_own_log_frees_the_hold(site, hook, project, monkeypatch):
+    site.fund(project, 10)
+    [verdict] = hook.submit(project, 6)
+    if isinstance(hook, Slurm):
+        cancelled = f"7|ana|{project}|CANCELLED by 1|None|2024-03-05T10:00:00|00:00:00|6"
+        text = f"JobID|User|Account|State|Start|End|Elapsed|NCPUS|AdminComment\n{cancelled}|rowtide-hold="
+    else:
+        used = "start=1709632800 end=1709632800 resources_used.walltime=00:00:00 Resource_List.ncpus=6"
+        text = f'03/05/2024 10:00:00;E;8.pbs;user=ana account="{project}" {used} Resource_List.rowtide_hold='
+    (log := hook.folder / "log").write_text(f"{text}{verdict.hold_id}\n")
+    assert site.balance(project)["available"] == 4
+    monkeypatch.setenv("ROWTIDE_TOKEN", site.server.token)
+    Rowtide(site.server.url)("accounting", "ingest", "--machine", "m1", log)
+    assert (site.balance(project)["available"], site.holds(project)) == (10, [])
