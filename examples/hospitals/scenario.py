@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psycopg
 from world import SCHEMA, hill_hospital, write_files
 
 import rowtide
@@ -137,4 +138,7 @@ if __name__ == "__main__":
         sys.exit(
             "Give the URL of a PostgreSQL database: python scenario.py postgresql://user:password@host/db"
         )
-    main(sys.argv[1])
+    try:
+        main(sys.argv[1])
+    except psycopg.Error as error:
+        sys.exit(f"Cannot set up Hill's database: {str(error).splitlines()[0]}")

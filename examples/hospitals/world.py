@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import psycopg
 
 SCHEMA = "rowtide_hospitals"
-STATES = ("CA", "NV", "OR", "WA", "NY")
+STATES = ("CA", "CA", "CA", "NV", "NV", "OR", "WA")
 HILL, LAKE = range(1, 201), range(201, 251)
 
 
 def patients(ids):
-    return [{"id": id, "name": f"Patient {id}", "state": STATES[id % 5]} for id in ids]
+    return [{"id": id, "name": f"Patient {id}", "state": STATES[id % len(STATES)]} for id in ids]
 
 
 @contextmanager

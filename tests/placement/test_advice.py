@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.engine.helpers import work
 from tests.mediation.sources import chosen, tuples
 from tests.metrics.helpers import surveyed
@@ -67,6 +69,19 @@ async def test_a_cache_is_advised_for_the_slow_producer_with_what_the_queries_us
     assert [row for row in await site.round() if "hill" in row["name"]] == []
 
 
+@pytest.mark.parametrize(
+    ("answer", "minutes"),
+    [("{}", 16), ("CREATE CACHE mine FOR patients", 0), ("DROP FOREIGN TABLE patients", 0), ("DROP FOREIGN TABLE patients", 16)],
+)
+async def test_advice_goes_once_it_is_taken_or_overtaken_though_no_query_has_come_since(site, answer, minutes):
+    await site.hospital("hill", "slow")
+    await site.policy()
+    await site.ask()
+    [advice] = await site.round()
+    await site.db.execute(answer.format(advice["statement"]))
+    assert await site.round(minutes=minutes) == []
+
+
 async def test_little_staleness_calls_for_a_replica_or_a_trade_and_none_for_no_copy(site):
     async def advised(options):
         await site.db.execute(f"CREATE OR REPLACE POLICY p FOR patients WITH ({options}, min_queries = 2)")
@@ -124,10 +139,18 @@ async def test_a_view_is_advised_for_a_repeated_query_and_an_archive_for_scans_o
     assert await site.round() == []
 
 
-async def test_no_view_is_advised_that_would_cross_databases_or_that_cannot_be_kept(site):
+async def test_no_view_is_advised_that_would_cross_databases_or_cannot_be_kept_or_would_never_answer(site):
     await site.db.execute("""CREATE TABLE jobs (id INT PRIMARY KEY); CREATE DATABASE hr;
         CREATE TABLE hr.pay (id INT PRIMARY KEY, amount INT)""")
     await site.policy("response_time = '1 ms', mode = 'auto'", tables="jobs, hr.pay")
+    for sql in (
+        "FROM hr.pay ORDER BY amount LIMIT 3",
+        "SELECT id AS job FROM jobs",
+        "SELECT sum(id) AS total FROM jobs WHERE id = 7",
+        "SELECT max(_ts) AS last FROM jobs",
+        "SELECT id % 2 AS parity FROM jobs GROUP BY 1 ORDER BY count(*)",
+    ):
+        await site.ask(sql)
     await site.ask("SELECT id, amount FROM jobs JOIN hr.pay USING (id)")
     await site.ask("SELECT id, random() AS luck FROM jobs")
     [advice] = await site.round()

@@ -93,6 +93,23 @@ async def test_a_copy_that_a_user_has_replaced_is_theirs(site):
     assert [each.name for each in await site.caches()] == [name]
 
 
+@pytest.mark.parametrize("drop", ["FOREIGN TABLE patients", "PRODUCER hill FOR patients"])
+async def test_a_table_or_a_producer_that_is_made_again_is_judged_afresh_and_at_once(site, drop):
+    await on_trial(site)
+    await site.db.execute(f"DROP {drop}")
+    (site.folder / "hill.db").unlink()
+    await site.hospital("hill", "slow")
+    assert (states(await site.round()), await site.caches()) == (["dropped"], [])
+    await site.ask()
+    assert (states(await site.round()), len(await site.caches())) == (["trying"], 1)
+
+
+async def test_a_cache_that_a_user_has_dropped_is_not_made_again_soon(site):
+    await site.db.execute(f"DROP CACHE {(await on_trial(site))['name']} FOR patients")
+    await site.ask()
+    assert (states(await site.round()), await site.caches()) == (["dropped"], [])
+
+
 async def test_a_tighter_staleness_goal_ends_a_cache_and_advising_ends_none(site):
     await on_trial(site)
     await site.db.execute("ALTER POLICY p SET (mode = 'advise', budget = 0)")
@@ -127,9 +144,11 @@ async def test_the_budget_goes_to_the_first_policy_and_within_one_to_the_first_g
 @pytest.mark.parametrize(
     ("ending", "outcome", "left"), [("", "Dropped.", 0), ("KEEP COPIES", "Kept, and is now yours.", 1)]
 )
-async def test_dropping_a_policy_says_what_became_of_its_copies(site, ending, outcome, left):
+async def test_dropping_a_policy_says_what_became_of_its_copies(site, private_cache, ending, outcome, left):
     advice = await on_trial(site)
+    await site.ask()
     assert tuples(await site.db.execute(f"DROP POLICY p {ending}")) == [(advice["name"], "cache", outcome)]
+    assert len(list(private_cache.rglob("pieces-1.sqlite"))) == left
     assert await site.round(days=5) == []
     assert len(await site.caches()) == left
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 SCENARIO = Path(__file__).parents[2] / "examples" / "hospitals" / "scenario.py"
 
-BOTH = "Positive tests in CA and NV: 40 at hill, 10 at lake."
-HILL = "Positive tests in CA and NV: 40 at hill."
+# Of the even ids, Hill has 43 in CA, 29 in NV and 14 in OR. Lake has 10 in CA and 7 in NV.
+BOTH = "Positive tests in CA and NV: 72 at hill, 17 at lake."
+HILL = "Positive tests in CA and NV: 72 at hill."
 
 
 def test_one_query_outlasts_a_copy_a_newcomer_an_outage_and_a_slow_source(postgres):
@@ -20,7 +21,7 @@ def test_one_query_outlasts_a_copy_a_newcomer_an_outage_and_a_slow_source(postgr
 
     assert joined == [HILL]
     assert copied == [
-        "Positive tests in CA and OR: 40 at hill.",
+        "Positive tests in CA and OR: 57 at hill.",
         "Warning: main.patients was read from its copy west, which may be 60 s behind.",
         "west answers.",
         "hill is not needed, since the replica west answers.",

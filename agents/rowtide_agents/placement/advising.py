@@ -1,13 +1,15 @@
 """Finds what the queries that missed a goal have in common, and what would help them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from statistics import median
 from typing import NamedTuple
 
 from rowtide.backend import Options
-from rowtide.catalog import Table
+from rowtide.catalog import Catalog, Table
 from rowtide.catalog.placements import Placement, Subject
 from rowtide.catalog.policies import Goal, Policy
 from rowtide.errors import Error
@@ -38,6 +40,15 @@ class Finding(NamedTuple):
         return (self.subject.table,) if self.subject else ()
 
 
+def is_outstanding(catalog: Catalog, policy: Policy, name: str) -> bool:
+    """Whether the advice with this name has yet to be taken, and the policy still has a table to help."""
+    tables = [*filter(None, map(catalog.find, policy.tables))]
+    is_taken = catalog.archives.find(name) or any(
+        catalog.producers.find(table, name) or catalog.find(table.name._replace(table=name)) for table in tables
+    )
+    return bool(tables) and not is_taken
+
+
 class Adviser:
     """For one goal that is missed."""
 
@@ -48,6 +59,7 @@ class Adviser:
         self._goal = goal
         self._now = now
         self._placements = self._catalog.placements.all()
+        self._changed_at = cache(self._last_change)
 
     async def findings(self, entries: Sequence[Entry]) -> list[Finding]:
         """Those that would help the most queries are first."""
@@ -69,9 +81,8 @@ class Adviser:
                 concerned = [missed[at] for at in own]
                 if proposal := await self._proposal(subject, concerned):
                     explained.update(own)
-                    found += (
-                        [] if self._exists(proposal, subject) else [Finding(proposal, subject, concerned)]
-                    )
+                    if not self._exists(proposal, subject):
+                        found.append(Finding(proposal, subject, concerned))
         if not found and (others := len(missed) - len(explained)) >= least:
             reason = (
                 f"{others:,} queries missed the {goal.replace('_', ' ')} goal, and no copy would help them: "
@@ -82,7 +93,9 @@ class Adviser:
         return found
 
     def _is_seen_to(self, subject: Subject, entry: Entry) -> bool:
-        """Whether a copy is on trial, has come since the query, or was given up a short while ago."""
+        """Whether things have changed since the query, or a copy is on trial or was lately given up."""
+        if 1000 * entry.time.timestamp() < self._changed_at(subject):
+            return True
 
         def settles(each: Placement) -> bool:
             if each.rests_until:
@@ -95,14 +108,21 @@ class Adviser:
 
         return any(settles(each) for each in self._placements if each.subject == subject)
 
+    def _last_change(self, subject: Subject) -> float:
+        """When its table was made, or its producer or a copy of that, whoever made it. In milliseconds."""
+        if not (table := self._table(subject.table)):
+            return math.inf
+        if subject.kind != "cache":
+            return table.versions[0].since
+        entries = self._catalog.producers
+        if not (producer := entries.find(table, subject.part)):
+            return math.inf
+        return max(map(entries.made_at, [producer, *(each for each in entries.of(table) if each.copies(producer))]))
+
     def _exists(self, proposal: Proposal, subject: Subject) -> bool:
-        """As it does once the advice has been taken."""
         table = self._table(subject.table)
-        return bool(
-            (table and self._catalog.producers.find(table, proposal.name))
-            or (table and self._catalog.find(table.name._replace(table=proposal.name)))
-            or (table and subject.kind == "archive" and self._catalog.archives.whole(table))
-        )
+        is_archived = table and subject.kind == "archive" and self._catalog.archives.whole(table)
+        return bool(is_archived) or not is_outstanding(self._catalog, self._policy, proposal.name)
 
     async def _proposal(self, subject: Subject, entries: Sequence[Entry]) -> Proposal | None:
         if not (table := self._table(subject.table)):

@@ -14,7 +14,7 @@ from rowtide.host import Host
 from rowtide.log import Partition
 from rowtide.placement.tables import COMPLIANCE
 from rowtide.session import Session
-from rowtide_agents.placement.advising import Adviser, Finding
+from rowtide_agents.placement.advising import Adviser, Finding, is_outstanding
 from rowtide_agents.placement.budget import Claim, room_for
 from rowtide_agents.placement.evidence import Evidence
 from rowtide_agents.placement.keeper import Keeper, Overtaken
@@ -93,7 +93,8 @@ class _Round:
             await self._keeper.review(policy, entries)
         if len(entries) < policy.options.min_queries:
             # Nothing has shown it to be wrong, so an admin finds it in the morning.
-            return reports.advised(policy)
+            catalog = self._session.engine.catalog
+            return [each for each in reports.advised(policy) if is_outstanding(catalog, policy, each.name)]
         advice: dict[str, Advice] = {}
         for goal in (each.goal for each in verdicts if each.met is False):
             findings = await Adviser(self._session, policy, goal, self._now).findings(entries)

@@ -10,7 +10,7 @@ from rowtide.catalog.journal import Draft
 from rowtide.catalog.placements import Placement
 from rowtide.catalog.policies import QUERIES_KEPT, Goal, Policy
 from rowtide.errors import Error
-from rowtide.placement.copies import copy_of, disband
+from rowtide.placement.copies import copy_of, disband, originals_of
 from rowtide.placement.entries import Entry
 from rowtide.session import Session
 from rowtide.settings import shown_size
@@ -69,11 +69,14 @@ class Keeper:
                 await self._save(placement, removing=True)
         elif not placement.copy_id:
             await self._make(placement)
-        elif not copy.id:
-            await self._end(placement, "dropped", "Someone dropped or replaced it.")
-        else:
+        elif copy.id:
+            # This stands if it cannot be measured.
             self._claim(placement, placement.allowance)
             self._claim(placement, await copy.size() or placement.allowance)
+        elif placement.originals == originals_of(self._catalog, placement.subject, placement.tables):
+            await self._end(placement, "dropped", "Someone dropped or replaced it.")
+        else:
+            await self._end(placement, "dropped", "What it copied was dropped.", rests=False)
 
     async def begin(self, policy: Policy, goal: Goal, finding: Finding, allowance: int) -> None:
         proposal, subject, entries = finding
@@ -87,6 +90,7 @@ class Keeper:
             goal=goal,
             subject=subject,
             tables=finding.tables,
+            originals=originals_of(self._catalog, subject, finding.tables),
             name=name,
             statement=proposal.statement(name, allowance),
             reason=proposal.reason,

@@ -38,6 +38,8 @@ class Placement(BaseModel, frozen=True):
     goal: Goal
     subject: Subject
     tables: tuple[str, ...]
+    originals: tuple[str, ...]
+    """The ids of those tables, and of a cache's producer. A copy that goes with one has not been rejected."""
     name: str
     statement: str
     reason: str

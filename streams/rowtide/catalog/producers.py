@@ -47,8 +47,6 @@ class Producer(BaseModel, frozen=True):
     """How many seconds a replica is promised to be behind at most."""
     creator: str | None = None
     """An account's id, or None for a direct connection."""
-    policy: str | None = None
-    """The id of the policy that made it, and that may drop it."""
 
     def __str__(self) -> str:
         return f"{self.role} {self.name}"
@@ -91,6 +89,10 @@ class ProducerEntries:
     def find(self, table: Table, name: str) -> Producer | None:
         stored = self._journal.get(_key(table.id, name))
         return _load(stored) if stored else None
+
+    def made_at(self, producer: Producer) -> int:
+        """By the log's clock, in milliseconds. It must still exist."""
+        return self._journal.revisions(_key(producer.table_id, producer.name))[-1].time
 
     def get(self, table: Table, name: str, role: Role) -> Producer:
         if not (found := self.find(table, name)):

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,17 +11,16 @@ from sqlglot import exp
 from rowtide.access.grants import every_grant, identity
 from rowtide.archives.folder import Folder
 from rowtide.backend import Options
-from rowtide.catalog import Table
+from rowtide.catalog import Catalog, Table
 from rowtide.catalog.archives import Archive, ArchiveOptions
 from rowtide.catalog.journal import Draft
-from rowtide.catalog.placements import Placement
+from rowtide.catalog.placements import Placement, Subject
 from rowtide.catalog.producers import Producer
 from rowtide.errors import NotFound
 from rowtide.sql.dialect import parse, table_name
 from rowtide.sql.foreign_syntax import ProducerStatement
 from rowtide.statements import foreign
 from rowtide.statements.definitions import Definer
-from rowtide_schemas.table import TableName
 
 if TYPE_CHECKING:
     from rowtide.session import Session
@@ -33,7 +33,7 @@ class Copy(ABC):
         self._session = trusted
         self._catalog = trusted.engine.catalog
         self._placement = placement
-        self._table_name = TableName(*placement.subject.table.split("."))
+        self._table_name = table_name(placement.subject.table, "")
 
     @property
     @abstractmethod
@@ -72,8 +72,7 @@ class _Cache(Copy):
         table, tree = self._catalog.table(self._table_name), self._tree
         assert isinstance(tree, ProducerStatement)
         entry = await foreign.defined(self._session, table, tree, self._definer)
-        own = {"id": self._placement.id, "policy": self._placement.policy_id}
-        await self._catalog.producers.add(table, entry.model_copy(update=own))
+        await self._catalog.producers.add(table, entry.model_copy(update={"id": self._placement.id}))
 
     async def size(self) -> int | None:
         found = self._find()
@@ -82,6 +81,7 @@ class _Cache(Copy):
     async def drop(self) -> None:
         if found := self._find():
             await self._catalog.producers.drop(found[0], found[1].name, "cache", only_id=found[1].id)
+            await self._session.host.mediator.caches.forget_dropped()
 
     def _find(self) -> tuple[Table, Producer] | None:
         table = self._catalog.find(self._table_name)
@@ -185,6 +185,13 @@ class _Archive(Copy):
 def copy_of(trusted: "Session", placement: Placement) -> Copy:
     kinds: dict[str, type[Copy]] = {"cache": _Cache, "view": _View, "archive": _Archive}
     return kinds[placement.subject.kind](trusted, placement)
+
+
+def originals_of(catalog: Catalog, subject: Subject, topics: Iterable[str]) -> tuple[str, ...]:
+    """The ids of what a copy would be made from now."""
+    tables = [table for topic in topics if (table := catalog.find(table_name(topic, "")))]
+    producers = (catalog.producers.find(table, subject.part) for table in tables if subject.kind == "cache")
+    return *(table.id for table in tables), *(each.id for each in producers if each)
 
 
 def may_expire(table: Table) -> bool:

@@ -10,6 +10,7 @@ from rowtide.access.recording import fit_to_keep
 from rowtide.errors import Forbidden, LimitExceeded, NotFound, QueryError, Unauthenticated
 from rowtide.mediation.inquiry import Inquiry, Route
 from rowtide.mediation.supply import Supply
+from rowtide.mediation.views import is_plain
 from rowtide.queries.one_time import Finished
 from rowtide.settings import Limits
 from rowtide.sql.needs import Need
@@ -161,4 +162,4 @@ def _scans_log(route: Route, inquiry: Inquiry) -> bool:
 
 def _is_open(route: Route) -> bool:
     scan = route.scan
-    return scan.reading == "latest" and not (scan.sight or scan.deleting)
+    return scan.reading == "latest" and is_plain([scan]) and not scan.sight

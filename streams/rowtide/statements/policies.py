@@ -68,15 +68,13 @@ async def _alter(session: "Session", statement: PolicyStatement, given: Mapping[
 
 def _stored(given: Mapping[str, Any]) -> dict[str, Any]:
     """As JSON can hold them. One that is NULL is left at its default."""
-    return {
-        name: float(value)
-        if isinstance(value, Decimal)
-        else value
-        if isinstance(value, int | float)
-        else str(value)
-        for name, value in given.items()
-        if value is not None
-    }
+    return {name: _plain(value) for name, value in given.items() if value is not None}
+
+
+def _plain(value: object) -> int | float | str:
+    if isinstance(value, Decimal):
+        return float(value)
+    return value if isinstance(value, int | float) else str(value)
 
 
 async def _drop(session: "Session", name: str, *, keeping: bool) -> Result:

@@ -22,7 +22,7 @@ _COLUMNS = {
     "metrics": "name*, type, labels, query, state, series BIGINT, max_series BIGINT, last_error",
     "policies": "name*, tables, priority BIGINT, goals, hours, budget, mode, statement",
     "producers": "table, name, kind, state, predicate, columns TEXT[], answers TEXT[], history, "
-    "staleness DOUBLE, last_heard TIMESTAMPTZ, copy_of, connector, error, id*",
+    "staleness DOUBLE, last_heard TIMESTAMPTZ, copy_of, rows BIGINT, bytes BIGINT, connector, error, id*",
     "sinks": "name*, connector, query, state, lag BIGINT, suspended BIGINT, last_error",
     "sources": "name*, connector, tables, state, lag BIGINT, retained_bytes BIGINT, suspended BIGINT, "
     "last_error",

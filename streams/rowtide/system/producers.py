@@ -48,6 +48,8 @@ class Listed(NamedTuple):
     last_heard: int | None = None
     """In microseconds."""
     copy_of: str | None = None
+    rows: int | None = None
+    bytes: int | None = None
     connector: str | None = None
     error: str | None = None
 
@@ -185,6 +187,8 @@ class Registry:
     def _entry(self, known: _Known, entry: Producer, cache: CacheStatus | None) -> Listed:
         is_own, is_copy = self._is_own(entry), entry.role != "producer"
         present = self._present.get(entry.id)
+        # These figures tell of rows that a grant may hide.
+        held = cache if known.may_read_all else None
         return Listed(
             table=known.name,
             name=entry.name,
@@ -197,7 +201,10 @@ class Registry:
             staleness=cache.staleness if cache else entry.staleness,
             last_heard=present.last_heard * 1000 if present else None,
             copy_of=entry.original,
+            rows=held.rows if held else None,
+            bytes=held.size if held else None,
             connector=entry.connector if self._is_admin and entry.connector != ON_DEMAND else None,
+            error=f"It {held.refusal}." if held and held.refusal else None,
         )
 
     def _state(self, entry: Producer, present: Present | None) -> str:

@@ -40,7 +40,7 @@ async def test_a_declared_cache_answers_what_it_holds_to_those_who_allow_its_age
     assert "lacks the column name" in await verdict(db, "FROM t WHERE state = 'CA'")
     status = await insider.status()
     assert (status.state, status.rows) == ("ready", 2)
-    assert status.size > 0 < status.staleness < status.last_used
+    assert status.size > 0 < status.staleness
 
 
 async def test_a_predicate_that_is_not_understood_still_bounds_what_is_held(db, hospital, insider):
@@ -160,6 +160,8 @@ async def test_the_least_recently_used_go_first_and_what_cannot_fit_is_tried_onc
     loads = [each.where.pinned()["id"] for each in scans if len(each.columns) == 3]
     assert loads == [1, 2, 3, 4, 2, 9]
     assert "within its max_size" in await verdict(db, "FROM t WHERE id IN (5, 9)")
+    listed = await db.static("SELECT rows, bytes > 27000, error FROM system.producers WHERE name = 'c'")
+    assert tuples(listed) == [(3, True, "It cannot hold these rows within its max_size.")]
 
 
 async def test_a_bad_row_fails_only_the_queries_that_want_it(db, tmp_path):
@@ -169,6 +171,17 @@ async def test_a_bad_row_fails_only_the_queries_that_want_it(db, tmp_path):
     with pytest.raises(rowtide.QueryError, match="age does not fit"):
         await ask(db)
     assert "a row does not fit" in await verdict(db)
+
+
+@pytest.mark.parametrize("load", ["declared", "on demand"])
+async def test_a_load_that_the_source_refuses_fails_no_query_that_the_source_can_answer(db, hospital, load):
+    await db.execute(f"CREATE CACHE c FOR t WITH (load = '{load}')")
+    hospital("ALTER TABLE t DROP COLUMN name")
+    query = "SELECT state FROM t WHERE id = 2"
+    assert chosen(await db.execute(f"EXPLAIN {query}", max_staleness="1 hour")) == ["t"]
+    assert await ask(db, query) == [("NV",)]
+    with pytest.raises(rowtide.MissingSource, match="name"):
+        await ask(db, "FROM t WHERE id = 2")
 
 
 def flip_a_byte(path):
@@ -235,6 +248,20 @@ def test_a_server_loads_ahead_and_grants_bind_what_it_holds(server, tmp_path):
         source.go_down()
         assert tuples(ana.static("FROM t", max_staleness="1 hour")) == [ROWS[0]]
         assert len(db.static("FROM t", max_staleness="1 hour")) == 3
+
+
+def test_a_cache_tells_nothing_of_rows_and_columns_that_are_not_granted(server, tmp_path):
+    source = Hospital(tmp_path / "hospital.db")
+    with rowtide.connect(server.url) as db, rowtide.connect(server.url, token=server.token_for("ana")) as ana:
+        db.execute(
+            f"CREATE FOREIGN TABLE t WITH ({source.options}); GRANT SELECT (id) ON t TO ana WHERE id < 3;"
+            "CREATE CACHE c FOR t WITH (load = 'on demand', by = 'state')"
+        )
+        db.static("FROM t WHERE state = 'CA'", max_staleness="1 hour")
+        explained = str(list(ana.execute("EXPLAIN SELECT id FROM t", max_staleness="1 hour")))
+        assert ("does not pin" in explained, "state" in explained) == (True, False)
+        listing = "SELECT rows, bytes > 0 FROM system.producers WHERE name = 'c'"
+        assert [tuples(each.static(listing)) for each in (db, ana)] == [[(2, True)], [(None, None)]]
 
 
 async def test_mistakes_are_refused_by_name(db, hospital):

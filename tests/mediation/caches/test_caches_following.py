@@ -71,6 +71,18 @@ async def test_a_writer_that_dies_holds_the_cache_off_until_its_mark_lapses(db, 
     assert await ask(db) == []
 
 
+async def test_a_write_that_is_made_succeeds_even_if_its_end_cannot_be_told(db, hospital, insider, monkeypatch):
+    async def fail(*_):
+        raise rowtide.LogUnavailable("The log is down.")
+
+    await db.execute("CREATE CACHE c FOR t")
+    await ask(db)
+    async with insider.writing():
+        hospital("DELETE FROM t")
+        monkeypatch.setattr("rowtide.mediation.caches.writes.Writes._write", fail)
+    assert await ask(db) == []
+
+
 async def until_chosen(db, staleness=None):
     async def is_chosen():
         return await verdict(db, staleness=staleness) is True
@@ -157,6 +169,25 @@ async def test_a_replicated_cache_never_lacks_a_write_or_a_row(db, engine, tmp_p
     assert await ask(db) == [(1, 11)]
     await db.execute("ALTER SOURCE feed SET (t.where = 'age > 99')")
     assert "leaves some rows out" in await verdict(db)
+
+
+@pytest.mark.parametrize("stray", ["INSERT INTO copy VALUES (2, 'Eve', 'NV')", "DELETE FROM copy WHERE id = 2"])
+async def test_what_anyone_else_writes_to_a_change_table_is_not_taken_for_the_sources(
+    db, engine, hospital, scans, stray
+):
+    await db.execute(f"{following(hospital)}; CREATE CACHE c FOR t WITH (keep = 'replication', changes = 'copy')")
+    async with working(engine):
+        await until_chosen(db)
+        hospital("DELETE FROM t WHERE id = 4")
+        await until_chosen(db)
+        assert await ask(db, staleness=None) == ROWS[:3]
+        assert (await ask(db, "FROM t WHERE id = 4", None), len(scans)) == ([], 0)
+        await db.execute(stray)
+        assert await ask(db, staleness=None) == ROWS[:3]
+        assert await ask(db, "FROM t WHERE id = 2", None) == [ROWS[1]]
+        hospital("UPDATE t SET name = 'Bo' WHERE id = 2")
+        await until_chosen(db)
+        assert ((2, "Bo", "NV") in await ask(db, staleness=None), len(scans)) == (True, 2)
 
 
 async def test_changes_must_be_of_the_producers_own_table(db, hospital, tmp_path):

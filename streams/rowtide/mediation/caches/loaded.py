@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from rowtide.mediation.caches.portions import Fetched, Groups, Portion, Whole
 from rowtide.mediation.caches.reading import rows_of
 from rowtide.mediation.caches.store import Holdings, Piece
 from rowtide.mediation.offers import Offer, Unsuitable
+from rowtide.mediation.suppliers import Unanswered
 from rowtide.predicates import Predicate
 from rowtide.predicates.reading import predicate_of
 from rowtide.sql.needs import Need
@@ -149,7 +151,7 @@ class Loaded(Keeper):
             if unloaded:
                 load = self._loader.begin(portion, unloaded, self._stamp(standing.writes), spared=pieces)
                 loads.update(dict.fromkeys(unloaded, load))
-            loaded = [await _piece(load, name, patience) for name, load in loads.items()]
+            loaded = [await self._piece(load, name, patience) for name, load in loads.items()]
             async for batch in rows_of(self.charge.store, [*pieces, *loaded], need):
                 yield batch
 
@@ -160,7 +162,8 @@ class Loaded(Keeper):
                     if loads
                     else f"reads {sum(each.rows for each in pieces):,} cached rows"
                 )
-            return f"is loaded first: {await self._loader.supplier.explain(portion.request(unloaded))}"
+            with self._sparing_the_producer(Moment.now()):
+                return f"is loaded first: {await self._loader.supplier.explain(portion.request(unloaded))}"
 
         stamps = [*(each.stamp for each in pieces), *(each.stamp for each in loads.values())]
         return Offer(max(map(standing.staleness, stamps), default=0), rows, how)
@@ -168,6 +171,16 @@ class Loaded(Keeper):
     def _stamp(self, writes: str) -> Stamp:
         return Stamp(Moment.now(), self._checks.version if self._checks else None, writes)
 
+    async def _piece(self, load: Load, name: str, patience: float | None) -> Piece:
+        with self._sparing_the_producer(load.stamp.at):
+            return (await outcome(load.task, patience and max(0, patience - load.stamp.at.age)))[name]
 
-async def _piece(load: Load, name: str, patience: float | None) -> Piece:
-    return (await outcome(load.task, patience and max(0, patience - load.stamp.at.age)))[name]
+    @contextmanager
+    def _sparing_the_producer(self, began: Moment) -> Iterator[None]:
+        """It may refuse a load and still answer the query, which asks less. Nobody waits out two timeouts."""
+        try:
+            yield
+        except Unanswered:
+            if began.age >= self.charge.producer.entry.timeout:
+                raise
+            raise Unsuitable("cannot be loaded from its producer") from None

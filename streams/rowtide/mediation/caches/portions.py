@@ -58,8 +58,8 @@ class Whole(Portion):
 class Groups(Portion):
     def __init__(self, columns: Sequence[str], by: Sequence[Column], where: Predicate) -> None:
         if (groups := pinned_values(where, by)) is None:
-            listed = " and ".join(column.name for column in by)
-            raise Unsuitable(f"is loaded by {listed}, and the query does not pin that to a few values")
+            # The columns go unnamed, since the caller may not have been granted them.
+            raise Unsuitable("is loaded a group at a time, and the query does not pin a few of its groups")
         self.names = self._groups = {json.dumps(group, default=str): group for group in groups}
         self._columns = columns
         self._by = [column.name for column in by]

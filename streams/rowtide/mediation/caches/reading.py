@@ -27,15 +27,15 @@ async def rows_of(store: Store, pieces: Sequence[Piece], need: Need) -> AsyncGen
 
 def _batches(store: Store, pieces: Sequence[Piece], need: Need) -> Iterator[pa.RecordBatch]:
     store.note_use(pieces)
-    where, left = need.where.plain, need.limit
+    where, given = need.where.plain, 0
     for piece in pieces:
         numbers: Sequence[int] = range(piece.pages)
         if piece.pages > 1:
             numbers = pages_within(where, unpacked(store.page(piece, 0)), piece.pages)
         for number in numbers:
-            if left is not None and left <= 0:
+            if need.limit is not None and given >= need.limit:
                 return
             page = unpacked(store.page(piece, number))
             rows = keep(page.select(list(need.columns) or page.schema.names[:1]), matching(where, page))
-            yield rows[:left]
-            left = left and left - len(rows)
+            yield rows if need.limit is None else rows[: need.limit - given]
+            given += len(rows)

@@ -6,8 +6,8 @@ from contextlib import aclosing
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rowtide.catalog import Table
 from rowtide.catalog.producers import Producer
 from rowtide.connectors.foreign import Given, Request
 from rowtide.latest.store import LatestStore
@@ -20,11 +20,12 @@ from rowtide.mediation.caches.portions import pinned_values
 from rowtide.mediation.caches.pursuit import Vigil
 from rowtide.mediation.offers import Offer, Unsuitable, require_fresh
 from rowtide.mediation.roster import Member
-from rowtide.mediation.suppliers import BadRow, Supplier
+from rowtide.mediation.suppliers import BadRow, Supplier, Unanswered
 from rowtide.queries.visibility import decode_winners
 from rowtide.sql.needs import Need
 from rowtide.suspense.withheld import lacking
 from rowtide.tuples import TupleReader
+from rowtide_schemas.arrays import flags, present
 from rowtide_schemas.conform import conform_column
 from rowtide_schemas.keys import encode_keys
 
@@ -82,18 +83,14 @@ class Replicated(Keeper):
             if (now := self._changes.feed()).identity != feed.identity:
                 raise Unsuitable("is being copied again")
             entry = charge.cache.entry.model_copy(update={"columns": self._changes.columns(now)})
-            link, cache = (
-                _Latest(self._engine.tuples, now.table, store),
-                Member(entry, charge.cache.predicate),
-            )
+            link, cache = _Latest(self._engine.tuples, now, store), Member(entry, charge.cache.predicate)
             supplier = Supplier(charge.table, link, self._engine.batch_duck, cache, charge.producer)
             try:
                 async with aclosing(supplier.rows(need)) as batches:
                     async for batch in batches:
                         yield batch
-            except BadRow:
-                raise Unsuitable("has a row that does not fit the table") from None
-        await asyncio.to_thread(charge.store.note_use, ())
+            except (BadRow, Unanswered):
+                raise Unsuitable("has a row that does not fit the table, or is not its source's") from None
 
     async def _fold(self, feed: Feed) -> None:
         """This machine's first reading of a large table takes long."""
@@ -113,13 +110,14 @@ class Replicated(Keeper):
 class _Latest:
     """A store, asked as a source would be."""
 
-    def __init__(self, tuples: TupleReader, table: Table, store: LatestStore) -> None:
+    def __init__(self, tuples: TupleReader, feed: Feed, store: LatestStore) -> None:
         self._tuples = tuples
-        self._table = table
+        self._table = feed.table
+        self._origin = feed.source.origin.encode()
         self._store = store
 
     async def scan(self, entry: Producer, request: Request) -> AsyncGenerator[Given]:
-        batches = (decode_winners(self._tuples, self._table, each)[0] for each in self._winners(request))
+        batches = map(self._rows, self._winners(request))
         while (batch := await asyncio.to_thread(next, batches, None)) is not None:
             yield batch
 
@@ -129,15 +127,23 @@ class _Latest:
     async def version(self, entry: Producer) -> str | None:
         return None
 
+    def _rows(self, winners: Winners) -> pa.RecordBatch:
+        """Anyone may have written to the table. An old delete no longer says who made it."""
+        are_living = present(winners.values)
+        are_own = flags(pc.equal(winners.origins, self._origin)) | ~(are_living | present(winners.origins))
+        if not are_own.all():
+            raise Unsuitable("has a row that is not its source's")
+        return decode_winners(self._tuples, self._table, winners.keep(are_living))[0]
+
     def _winners(self, request: Request) -> Iterator[Winners]:
         key, asked = self._table.definition.key_columns, {each.name: each for each in request.columns}
         alike = [asked[own.name] for own in key if own.name in asked and is_alike(own, asked[own.name])]
         if len(alike) < len(key) or (pinned := pinned_values(request.where, alike)) is None:
-            yield from self._store.scan()
+            yield from self._store.scan(with_deletes=True)
             return
         values = {
             own.name: conform_column([each[at] for each in pinned], own)[0] for at, own in enumerate(key)
         }
         keys = encode_keys(pa.record_batch(values).drop_null(), key).to_pylist()
-        if found := self._store.lookup(keys):
-            yield Winners.of(found)
+        if found := self._store.holders(keys):
+            yield Winners.of([*found.values()])

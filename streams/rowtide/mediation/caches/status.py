@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rowtide.mediation.caches.ages import Moment, Standing
 from rowtide.mediation.caches.charge import Keeper
-from rowtide.mediation.caches.store import Store
+from rowtide.mediation.caches.store import Holdings, Store, Total
+from rowtide.tasks import all_of
 
 
 class CacheStatus(NamedTuple):
@@ -17,31 +18,49 @@ class CacheStatus(NamedTuple):
     rows: int = 0
     staleness: float | None = None
     """In seconds, of its oldest rows that a query may have."""
-    last_used: float | None = None
-    """When a query last read it, in seconds since the epoch."""
+    refusal: str | None = None
+    """Why some load is not being tried, in words that follow the cache's name."""
 
 
 async def status_of(store: Store, keepers: Sequence[Keeper]) -> CacheStatus:
     """It asks no source. `keepers` has one for each producer whose rows the cache may hold."""
-    totals, last_used = await asyncio.to_thread(store.totals)
-    states, ages, size, rows = set(), [], 0, 0
-    for keeper in keepers:
-        charge, producer = keeper.charge, keeper.charge.producer.entry.id
-        own = [each for each in totals if each.producer == producer]
-        size, rows = size + sum(each.size for each in own), rows + sum(each.rows for each in own)
-        holdings = await asyncio.to_thread(store.holdings, producer, ())
-        standing = Standing(Moment.now(), await charge.write_token() or "", holdings.checks)
-        if charge.options.keep == "replication":
-            found = [standing.best_check()[0]] if holdings.checks else []
-        else:
-            found = [standing.staleness(each.stamp) for each in own]
-        ages += [age for age in found if age < math.inf]
-        longest = charge.options.ttl.total_seconds() if charge.options.keep == "ttl" else math.inf
-        if found:
-            states.add("ready" if min(found) < longest else "stale")
-        else:
-            states.add("loading" if keeper.is_loading else "refused" if holdings.refusals else "empty")
-    if len(states) > 1:
+
+    def look() -> list[tuple[Sequence[Total], Holdings]]:
+        totals, producers = store.totals(), (each.charge.producer.entry.id for each in keepers)
+        return [(totals.get(each, ()), store.holdings(each, ())) for each in producers]
+
+    stored = await asyncio.to_thread(look)
+    # Asked for together, they share one reading of the log.
+    tokens = await all_of(each.charge.write_token() for each in keepers)
+    parts = [_part(keeper, token, *own) for keeper, token, own in zip(keepers, tokens, stored, strict=True)]
+    if len(states := {each.state for each in parts}) > 1:
         is_declared = keepers[0].charge.options.load == "declared"
         states = {"loading"} & states or {"ready" if "ready" in states and not is_declared else "partial"}
-    return CacheStatus(next(iter(states), "empty"), size, rows, max(ages, default=None), last_used)
+    return CacheStatus(
+        next(iter(states), "empty"),
+        sum(each.size for each in parts),
+        sum(each.rows for each in parts),
+        max((each.staleness for each in parts if each.staleness is not None), default=None),
+        next((each.refusal for each in parts if each.refusal), None),
+    )
+
+
+def _part(keeper: Keeper, token: str | None, totals: Sequence[Total], holdings: Holdings) -> CacheStatus:
+    """Of one producer's rows."""
+    options, standing = keeper.charge.options, Standing(Moment.now(), token or "", holdings.checks)
+    if options.keep == "replication":
+        ages = [standing.best_check()[0]] if holdings.checks else []
+    else:
+        ages = [standing.staleness(each.stamp) for each in totals]
+    if ages:
+        longest = options.ttl.total_seconds() if options.keep == "ttl" else math.inf
+        state = "ready" if min(ages) < longest else "stale"
+    else:
+        state = "loading" if keeper.is_loading else "refused" if holdings.refusals else "empty"
+    return CacheStatus(
+        state,
+        sum(each.size for each in totals),
+        sum(each.rows for each in totals),
+        max((age for age in ages if age < math.inf), default=None),
+        next(iter(holdings.refusals.values()), None),
+    )

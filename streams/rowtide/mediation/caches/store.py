@@ -26,7 +26,7 @@ CREATE INDEX by_use ON pieces (used);
 CREATE TABLE pages (piece INTEGER, number INTEGER, checksum, content, PRIMARY KEY (piece, number));
 CREATE TABLE checks (producer, {_STAMP}, PRIMARY KEY (producer, version));
 CREATE TABLE refusals (producer, name, reason, until, PRIMARY KEY (producer, name));
-CREATE TABLE totals AS SELECT 0 AS size, NULL AS used;
+CREATE TABLE totals AS SELECT 0 AS size;
 CREATE TRIGGER added AFTER INSERT ON pieces BEGIN UPDATE totals SET size = size + new.size; END;
 CREATE TRIGGER removed AFTER DELETE ON pieces BEGIN
     UPDATE totals SET size = size - old.size;
@@ -68,7 +68,6 @@ class Holdings(NamedTuple):
 class Total(NamedTuple):
     """Of a producer's pieces that differ only in their age. The stamp is the oldest."""
 
-    producer: str
     size: int
     rows: int
     stamp: Stamp
@@ -100,15 +99,17 @@ class Store:
             )
             return Holdings(pieces, [_stamp(*row) for row in checks], dict(refusals))
 
-    def totals(self) -> tuple[list[Total], float | None]:
-        """And when a query last read the cache."""
+    def totals(self) -> dict[str, list[Total]]:
+        """By producer."""
+        totals: dict[str, list[Total]] = {}
         with self._reader.use() as connection:
             found = connection.execute(
                 "SELECT producer, sum(size), sum(rows), min(wall), min(uptime), version, writes "
                 "FROM pieces GROUP BY producer, version, writes"
             )
-            totals = [Total._make([*row[:3], _stamp(*row[3:])]) for row in found]
-            return totals, connection.execute("SELECT used FROM totals").fetchone()[0]
+            for producer, size, rows, *stamp in found:
+                totals.setdefault(producer, []).append(Total(size, rows, _stamp(*stamp)))
+        return totals
 
     def page(self, piece: Piece, number: int) -> bytes:
         with self._reader.use() as connection:
@@ -172,7 +173,6 @@ class Store:
     def note_use(self, pieces: Iterable[Piece]) -> None:
         with suppress(CacheError), self._noting() as connection:
             _touch(connection, pieces)
-            connection.execute("UPDATE totals SET used = ?", [Moment.now().wall])
 
     def note_check(self, producer: str, check: Stamp) -> None:
         """Those of earlier versions stay for as long as their pieces do."""

@@ -52,10 +52,14 @@ class Writes(SoftState):
                 with suppress(LogError):
                     await announce(None)
             raise
-        if not is_marked:
-            # A cache that was created meanwhile may have been loaded before the write took effect.
-            await self._catalog.refresh()
-        if is_marked or is_cached():
+        if is_marked:
+            # The rows are written, so their writer must not be told to try again. The mark will lapse.
+            with suppress(LogError):
+                await announce(None)
+            return
+        # A cache that was created meanwhile may have been loaded before the write took effect.
+        await self._catalog.refresh()
+        if is_cached():
             await announce(None)
 
     def _hear(self, key: str, heartbeat: dict[str, Any] | None, at: int) -> None:
