@@ -1,10 +1,13 @@
 """Reads the options of a WITH clause."""
 
+import re
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from rowtide_schemas.durations import format_duration
 from rowtide_schemas.errors import suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -20,4 +23,11 @@ def options_of(
         return model.model_validate({name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        raise refusal(f"Option {first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}.") from None
+        reason = re.sub(r"datetime\.timedelta\((.*?)\)", _bound, first["msg"].removeprefix("Value error, "))
+        raise refusal(f"Option {first['loc'][0]}: {reason}.") from None
+
+
+def _bound(found: re.Match[str]) -> str:
+    """Pydantic spells a bound on a length of time as Python would."""
+    parts = {unit: int(count) for unit, count in re.findall(r"(days|\w*seconds)=(\d+)", found[1])}
+    return format_duration(timedelta(**parts)) if parts else "zero"

@@ -71,9 +71,16 @@ async def test_a_cache_is_advised_for_the_slow_producer_with_what_the_queries_us
 
 @pytest.mark.parametrize(
     ("answer", "minutes"),
-    [("{}", 16), ("CREATE CACHE mine FOR patients", 0), ("DROP FOREIGN TABLE patients", 0), ("DROP FOREIGN TABLE patients", 16)],
+    [
+        ("{}", 16),
+        ("CREATE CACHE mine FOR patients", 0),
+        ("DROP FOREIGN TABLE patients", 0),
+        ("DROP FOREIGN TABLE patients", 16),
+    ],
 )
-async def test_advice_goes_once_it_is_taken_or_overtaken_though_no_query_has_come_since(site, answer, minutes):
+async def test_advice_goes_once_it_is_taken_or_overtaken_though_no_query_has_come_since(
+    site, answer, minutes
+):
     await site.hospital("hill", "slow")
     await site.policy()
     await site.ask()

@@ -61,6 +61,8 @@ async def test_mistakes_are_refused_by_name(db):
         create("hours = 'Mon-Fri 08:00-18:00'"): "time zone",
         create("hours = '08:00-18:00 Europe/Atlantis'"): "no time zone Europe/Atlantis",
         create("mode = 'yes'"): "'advise' or 'auto'",
+        create("window = '2 days'"): r"or equal to 1 day\.",
+        create("response_time = '0s'"): r"greater than zero\.",
         create(
             "archive_url = 's3://key:secret@bucket'"
         ): "^Option archive_url: write an absolute path(?!.*secret)",

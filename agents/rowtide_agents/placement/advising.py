@@ -44,7 +44,8 @@ def is_outstanding(catalog: Catalog, policy: Policy, name: str) -> bool:
     """Whether the advice with this name has yet to be taken, and the policy still has a table to help."""
     tables = [*filter(None, map(catalog.find, policy.tables))]
     is_taken = catalog.archives.find(name) or any(
-        catalog.producers.find(table, name) or catalog.find(table.name._replace(table=name)) for table in tables
+        catalog.producers.find(table, name) or catalog.find(table.name._replace(table=name))
+        for table in tables
     )
     return bool(tables) and not is_taken
 
@@ -117,7 +118,9 @@ class Adviser:
         entries = self._catalog.producers
         if not (producer := entries.find(table, subject.part)):
             return math.inf
-        return max(map(entries.made_at, [producer, *(each for each in entries.of(table) if each.copies(producer))]))
+        return max(
+            map(entries.made_at, [producer, *(each for each in entries.of(table) if each.copies(producer))])
+        )
 
     def _exists(self, proposal: Proposal, subject: Subject) -> bool:
         table = self._table(subject.table)

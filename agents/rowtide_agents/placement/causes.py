@@ -41,7 +41,9 @@ def _view_for(query: str) -> str | None:
     """None if the mediator would pass it over: it would have every row of a table, or not what sorts them."""
     tree = parse_one(query).tree
     order = tree.args.get("order")
-    if order and not all(isinstance(each.this, exp.Column | exp.Literal | exp.Var) for each in order.expressions):
+    if order and not all(
+        isinstance(each.this, exp.Column | exp.Literal | exp.Var) for each in order.expressions
+    ):
         return None
     is_bare = (
         isinstance(tree, exp.Select)

@@ -71,7 +71,9 @@ async def test_a_writer_that_dies_holds_the_cache_off_until_its_mark_lapses(db, 
     assert await ask(db) == []
 
 
-async def test_a_write_that_is_made_succeeds_even_if_its_end_cannot_be_told(db, hospital, insider, monkeypatch):
+async def test_a_write_that_is_made_succeeds_even_if_its_end_cannot_be_told(
+    db, hospital, insider, monkeypatch
+):
     async def fail(*_):
         raise rowtide.LogUnavailable("The log is down.")
 
@@ -171,11 +173,15 @@ async def test_a_replicated_cache_never_lacks_a_write_or_a_row(db, engine, tmp_p
     assert "leaves some rows out" in await verdict(db)
 
 
-@pytest.mark.parametrize("stray", ["INSERT INTO copy VALUES (2, 'Eve', 'NV')", "DELETE FROM copy WHERE id = 2"])
+@pytest.mark.parametrize(
+    "stray", ["INSERT INTO copy VALUES (2, 'Eve', 'NV')", "DELETE FROM copy WHERE id = 2"]
+)
 async def test_what_anyone_else_writes_to_a_change_table_is_not_taken_for_the_sources(
     db, engine, hospital, scans, stray
 ):
-    await db.execute(f"{following(hospital)}; CREATE CACHE c FOR t WITH (keep = 'replication', changes = 'copy')")
+    await db.execute(
+        f"{following(hospital)}; CREATE CACHE c FOR t WITH (keep = 'replication', changes = 'copy')"
+    )
     async with working(engine):
         await until_chosen(db)
         hospital("DELETE FROM t WHERE id = 4")
