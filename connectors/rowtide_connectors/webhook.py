@@ -3,12 +3,10 @@
 import asyncio
 import hashlib
 import hmac
-import logging
 import re
 import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import unquote
 
@@ -31,6 +29,7 @@ from rowtide.connectors import (
     Url,
 )
 from rowtide.json_rows import compact_json, json_cells, json_objects
+from rowtide_connectors.web import header_value, http_url, keep_out_of_logs
 from rowtide_schemas.arrays import Mask, present
 
 _BODY = '{"type":"rowtide.changes","timestamp":%s,"data":{"sink":%s,"table":%s,"changes":[%s]}}'
@@ -46,11 +45,6 @@ _ADVICE = {
     **dict.fromkeys(range(300, 400), "Redirects are not followed, so give the final URL."),
 }
 
-# httpx logs each URL, and httpcore each host and redirect.
-_is_posting = ContextVar("is_posting", default=False)
-for _name in ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy"):
-    logging.getLogger(_name).addFilter(lambda _: not _is_posting.get())
-
 
 class WebhookOptions(Options, frozen=True):
     url: Url
@@ -61,14 +55,8 @@ class WebhookOptions(Options, frozen=True):
     batch_bytes: int = Field(1_000_000, ge=1000, le=32_000_000)
     max_refusals: int = Field(10, ge=0)
 
-    @field_validator("url")
-    @classmethod
-    def _is_http(cls, url: Url) -> Url:
-        with suppress(httpx.InvalidURL, ValueError):
-            parsed = httpx.URL(url.get_secret_value())
-            if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 2**16:
-                return url
-        raise ValueError("write an http or https URL")
+    _is_http = field_validator("url")(http_url)
+    _is_a_header = field_validator("authorization")(header_value)
 
     @field_validator("secret")
     @classmethod
@@ -76,13 +64,6 @@ class WebhookOptions(Options, frozen=True):
         if not re.fullmatch(rf"{_SIGNING_SECRET}(\s+{_SIGNING_SECRET})*", secret.get_secret_value().strip()):
             raise ValueError("it must hold whsec_ and then 24 to 64 random bytes in base64")
         return secret
-
-    @field_validator("authorization")
-    @classmethod
-    def _is_a_header(cls, authorization: Secret) -> Secret:
-        if not re.fullmatch(r"[!-~]+( [!-~]+)*", authorization.get_secret_value()):
-            raise ValueError("it must hold one line of ASCII, such as Bearer and a token")
-        return authorization
 
     def scrubbed(self, text: str) -> str:
         """Any part of the URL may be a secret, and a receiver may repeat whatever it was sent."""
@@ -167,7 +148,7 @@ class WebhookSink(Sink):
 
     async def _post(self, headers: dict[str, str], body: bytes) -> tuple[httpx.Response, bytes]:
         assert self._client
-        _is_posting.set(True)
+        keep_out_of_logs()
         url, answer = self.options.url.get_secret_value(), b""
         async with (
             asyncio.timeout(self.options.timeout_seconds),

@@ -129,6 +129,19 @@ def test_pages_that_cannot_be_followed_are_not_taken_for_the_whole(site, service
         ids(site, table)
 
 
+def test_a_service_may_say_that_it_has_more_than_the_limit_asked_for(site, service, foreign):
+    def answer(query, _):
+        most = min(int(query.get("top", 9)), largest)
+        return reply({"data": CLINICS[:most], "has_more": most < len(CLINICS)})
+
+    service.answer, largest = answer, 9
+    table = foreign(", rows = '/data', limit_parameter = 'top'")
+    assert ids(site, f"{table} LIMIT 2") == [1, 2]
+    largest = 1
+    with pytest.raises(rowtide.MissingSource, match="more pages, by /has_more"):
+        ids(site, f"{table} LIMIT 2")
+
+
 def test_only_the_listed_filters_are_sent_and_a_loose_match_repeats_no_row(site, service, foreign):
     def answer(query, _):
         rows = [row for row in CLINICS if query.get("st", "").lower() in ("", row.get("State", "").lower())]

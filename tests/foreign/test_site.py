@@ -56,6 +56,16 @@ def test_another_site_is_asked_for_just_what_the_query_needs(here, address):
             here.static("SELECT ward FROM beds")
 
 
+def test_a_key_that_the_other_site_no_longer_keeps_is_not_relied_on(here, tmp_path):
+    with rowtide.connect(folder := tmp_path / "there") as there:
+        there.execute(BEDS)
+        here.execute(f"CREATE FOREIGN TABLE beds (id INT PRIMARY KEY) WITH ({reaching(folder)})")
+        assert len(here.static("FROM beds")) == 2
+        there.execute("DROP TABLE beds; CREATE TABLE beds (id INT); INSERT INTO beds VALUES (9), (9)")
+        with pytest.raises(rowtide.MissingSource, match=r"no longer keeps \(id\) unique"):
+            here.static("FROM beds")
+
+
 def test_a_warning_from_the_other_site_is_no_answer(here, local_url, monkeypatch):
     with rowtide.connect(local_url) as there:
         there.execute(BEDS)

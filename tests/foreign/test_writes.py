@@ -158,6 +158,32 @@ def test_grants_hold_for_the_rows_written_and_those_replaced(server, database):
     assert database.run("SELECT * FROM t") == [(1, "ben")]
 
 
+@pytest.mark.parametrize("condition", ["locked_by IS NULL", "state = 'draft'"])
+def test_a_delete_is_judged_by_its_own_grant_as_well_as_by_select(server, source, condition):
+    columns = "locked_by TEXT, id INTEGER PRIMARY KEY, owner TEXT, state TEXT"
+    rows = [(None, 1, "ana", "draft"), ("cy", 2, "ana", "final"), (None, 3, "ben", "draft")]
+    with (
+        rowtide.connect(server.url) as admin,
+        rowtide.connect(server.url, token=server.token_for("ana")) as ana,
+    ):
+        admin.execute(f"CREATE FOREIGN TABLE f WITH ({source('a', rows, columns)})")
+        admin.execute(
+            f"GRANT SELECT ON f TO ana WHERE owner = current_user; GRANT DELETE ON f TO ana WHERE {condition}"
+        )
+        assert tuples(ana.execute("DELETE FROM f")) == [(1,)]
+        assert tuples(admin.static("FROM f")) == rows[1:]
+
+
+def test_text_that_sqlite_would_turn_into_another_number_is_refused(db, source):
+    db.execute(f"CREATE FOREIGN TABLE f WITH ({source('a', [], 'code STRING')})")
+    for text in ("007", "1.10", "2.0", "1e3", " 7", "12345678901234567890"):
+        with pytest.raises(rowtide.ConnectorError, match="would be a number"):
+            db.publish("f", [{"code": text}])
+    kept = [("7",), ("1.5",), ("7a",), (None,)]
+    db.publish("f", [{"code": text} for (text,) in kept])
+    assert tuples(db.static("FROM f")) == kept
+
+
 def test_a_request_that_is_repeated_is_never_written_twice(server, database):
     database.run("CREATE TABLE t (n int CHECK (n > 0))")
     with rowtide.connect(server.url) as db, server.client() as client:

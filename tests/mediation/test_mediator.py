@@ -2,6 +2,7 @@ import re
 import sqlite3
 from contextlib import closing
 
+import duckdb
 import pytest
 
 import rowtide
@@ -191,6 +192,7 @@ def test_a_row_of_the_wrong_type_is_an_error_even_where_a_partial_answer_would_d
         ("CREATE PRODUCER p FOR t WITH ({other}, tabel = 'x')", "has no option tabel"),
         ("CREATE PRODUCER p FOR t WITH (connector = 'sqlit')", "Did you mean sqlite"),
         ("CREATE REPLICA r FOR t WITH ({other})", "staleness = '5 minutes'"),
+        ("CREATE PRODUCER p FOR t WITH ({other}, timeout = '0s')", "more than no time"),
         ("CREATE PRODUCER p t", "Write CREATE"),
         ("DROP REPLICA t FOR t", "is a producer of main.t, not a replica"),
         ("CREATE FOREIGN TABLE u (n INT CHECK (n > 0))", "takes no CHECK"),
@@ -241,6 +243,85 @@ def test_grants_hold_whichever_copy_answers(server, source, tmp_path):
         ):
             with pytest.raises(rowtide.Forbidden, match="Only an admin"):
                 ana.execute(sql)
+
+
+def test_rows_that_a_grant_hides_are_not_asked_for(server, source, tmp_path):
+    token = server.token_for("ana")
+    with rowtide.connect(server.url) as admin, rowtide.connect(server.url, token=token) as ana:
+        admin.execute("CREATE FOREIGN TABLE t (id BIGINT, name TEXT, state TEXT)")
+        rows = [(1, "ana", "CA"), ("bad", "ben", "CA")]
+        for state in ("CA", "NV"):
+            options = source(state, rows, "id INT, name TEXT, state TEXT")
+            admin.execute(f"CREATE PRODUCER {state} FOR t WITH ({options}) WHERE state = '{state}'")
+        (tmp_path / "NV.db").unlink()
+        admin.execute(
+            "GRANT SELECT (id) ON t TO ana WHERE state = 'CA' AND name = current_user AND id % 2 = 1"
+        )
+        assert tuples(ana.static("FROM t")) == [(1,)]
+        assert chosen(ana.execute("EXPLAIN FROM t")) == ["CA"]
+
+
+def test_a_grant_is_judged_on_the_row_that_wins_its_key(server, source):
+    token = server.token_for("ana")
+    with rowtide.connect(server.url) as admin, rowtide.connect(server.url, token=token) as ana:
+        admin.execute("CREATE FOREIGN TABLE t (id BIGINT PRIMARY KEY, name TEXT, state TEXT)")
+        admin.execute(f"CREATE PRODUCER old FOR t WITH ({source('a')})")
+        admin.execute(
+            f"CREATE PRODUCER new FOR t WITH ({source('b', [(1, 'Ada', 'TX')])}) WHERE state = 'TX'"
+        )
+        admin.execute("GRANT SELECT (name) ON t TO ana WHERE state IN ('CA', 'NV')")
+        assert tuples(ana.static("FROM t")) == [("Ben",)]
+        assert "each key," in list(ana.execute("EXPLAIN FROM t"))[-1]["how"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(*) FROM (SELECT 'CA' AS state) a JOIN (SELECT 1) b ON state = 'CA' JOIN t ON true",
+        "SELECT count(*) FROM t, (SELECT 'CA' AS state) a JOIN (SELECT 1) b ON state = 'CA'",
+        "SELECT count(*) FROM t, u a JOIN u b USING (state) WHERE state = 'CA'",
+        "SELECT count(*) FROM u a, u b JOIN t USING (state) WHERE a.state = 'CA'",
+        "SELECT count(*) FROM t WHERE name = '0000000a-0000-0000-0000-00000000000a'::UUID",
+        "SELECT count(*) FROM t WHERE flag = true IS NOT TRUE",
+        "SELECT count(*) FROM t WHERE flag = false IS NULL",
+    ],
+)
+def test_a_condition_is_passed_on_only_as_duckdb_reads_it(tmp_path, source, query):
+    name, columns = "0000000A-0000-0000-0000-00000000000A", "name TEXT, state TEXT, flag BOOLEAN"
+    rows = [(name, "CA", True), (name, "NV", None)]
+    oracle = duckdb.connect().execute(f"CREATE TABLE t ({columns}); CREATE VIEW u AS FROM t")
+    oracle.executemany("INSERT INTO t VALUES (?, ?, ?)", rows)
+    with rowtide.connect(tmp_path / "log") as db:
+        options = source("a", rows, columns)
+        db.execute(f"CREATE FOREIGN TABLE t WITH ({options}); CREATE FOREIGN TABLE u WITH ({options})")
+        assert tuples(db.static(query)) == oracle.sql(query).fetchall()
+
+
+def test_a_replica_never_answers_for_a_producer_that_has_become_another(local, source):
+    first = source("a")
+    local.execute(f"CREATE FOREIGN TABLE t WITH ({first})")
+    local.execute(f"CREATE REPLICA r FOR t WITH ({source('r')}, staleness = '0s')")
+    local.execute(f"CREATE OR REPLACE PRODUCER t FOR t WITH ({first}, timeout = '5s')")
+    other = f"CREATE OR REPLACE PRODUCER t FOR t WITH ({source('b', ROWS[:1])})"
+    for sql in (other, f"CREATE OR REPLACE PRODUCER t FOR t WITH ({first}) WHERE id > 1"):
+        with pytest.raises(rowtide.QueryError, match=r"DROP REPLICA r FOR main\.t first"):
+            local.execute(sql)
+    local.execute(f"DROP REPLICA r FOR t; {other}")
+    assert tuples(local.static("FROM t")) == ROWS[:1]
+
+
+def test_a_predicate_that_fails_on_a_row_does_not_drop_it_quietly(local, source):
+    local.execute(f"CREATE FOREIGN TABLE t WITH ({source('a')}) WHERE id <> 'one'")
+    with pytest.raises(rowtide.QueryError, match="cannot judge: id <> 'one' fails on id = 1"):
+        local.static("FROM t", allow_partial=True)
+
+
+def test_columns_that_would_share_a_name_can_be_told_apart(local, source):
+    options = source("a", [(1, 2)], '"a b" INT, a_b INT')
+    with pytest.raises(rowtide.QueryError, match=r"as in column\.other = 'a b'"):
+        local.execute(f"CREATE FOREIGN TABLE t WITH ({options})")
+    local.execute(f"CREATE FOREIGN TABLE t WITH ({options}, column.other = 'a b')")
+    assert list(local.static("FROM t")) == [{"other": 1, "a_b": 2}]
 
 
 def test_the_manuals_statements_run(tmp_path, source):

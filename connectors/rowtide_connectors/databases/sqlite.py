@@ -31,6 +31,7 @@ _CONSTRAINTS = re.compile(
 )
 _PLAIN = {Kind.BOOLEAN: "BOOLEAN", Kind.INTEGER: "INTEGER", Kind.FLOAT: "REAL", Kind.BLOB: "BLOB"}
 _DIGITS_OF_A_REAL = 15
+_NUMERAL = r"(?i)^\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?\s*$"
 _OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "NOMEM", "PROTOCOL", "READONLY_DBMOVED")
 
 
@@ -150,6 +151,10 @@ class SQLite(Target):
             return ["NaN" if each and math.isnan(each) else each for each in values.to_pylist()]
         if pa.types.is_decimal(arrow) and held.base in ("NUMERIC", "REAL"):
             return [None if each is None else _number(each, held) for each in values.to_pylist()]
+        if pa.types.is_string(arrow) and held.base == "NUMERIC":
+            for text in values.filter(pc.match_substring_regex(values, _NUMERAL)).to_pylist():
+                if mixed.spelt(_as_stored(text)) != text:
+                    raise UnfitValue(f"{held.name} is {held.type}, in which {text} would be a number")
         is_text = arrow.num_fields or pa.types.is_temporal(arrow) or pa.types.is_decimal(arrow)
         return texts.as_text(values) if is_text else values
 
@@ -181,6 +186,15 @@ class SQLite(Target):
     def _is_row_id(self, name: str) -> bool:
         key = self.run("SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk", self.name).all()
         return [tuple(each) for each in key] == [(name, "INTEGER")]
+
+
+def _as_stored(numeral: str) -> int | float:
+    """What a numeric column makes of it."""
+    number = mixed.meant(numeral)
+    if isinstance(number, int):
+        return number
+    real = float(numeral)
+    return int(real) if real.is_integer() and abs(real) < 2**63 else real
 
 
 def _number(value: Decimal, held: Held) -> int | float:

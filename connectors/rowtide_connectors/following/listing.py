@@ -39,6 +39,11 @@ def unrotated(name: str) -> str:
     return _ROTATION.sub("", name, count=1)
 
 
+def is_under_way(name: str) -> bool:
+    """Whether a file of this name is hidden, or is still being written."""
+    return bool(_UNDER_WAY.search(name))
+
+
 def is_one_file(path: Path) -> bool:
     return path.is_file() or not (path.is_dir() or glob.has_magic(str(path)))
 
@@ -77,7 +82,7 @@ def _named(path: Path) -> Iterator[tuple[Path, bool]]:
             *(each for each in rotated if Path(unrotated(each.name)).match(path.name)),
         }
     for file in sorted(paths):
-        if not _UNDER_WAY.search(file.name):
+        if not is_under_way(file.name):
             original = file.parent / unrotated(file.name)
             yield file, original != file and original in paths
 

@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import re
 import stat
 import time
 from collections import Counter
@@ -18,10 +17,9 @@ from rowtide.connectors.foreign import Given
 from rowtide.errors import Error, InputError
 from rowtide_connectors.files import FileOptions, InputFile, infer_columns
 from rowtide_connectors.files.formats import format_named
-from rowtide_connectors.following.listing import is_one_file
+from rowtide_connectors.following.listing import is_one_file, is_under_way
 from rowtide_connectors.foreign.wanted import ReadingOptions, Wanted, in_terms_of_options
 
-_NOT_DATA = re.compile(r"\A[._~]|(~|\.(tmp|temp|part|partial|crdownload|swp))\Z", re.IGNORECASE)
 _SAMPLED_FILES = 100
 _TICK_SECONDS = 0.02
 """A file system's clock is coarse, so two writes this close may leave the same times."""
@@ -146,7 +144,7 @@ def _named(path: Path) -> list[Path]:
     if is_one_file(path):
         return [path]
     found = path.iterdir() if path.is_dir() else _matching(Path(path.anchor), path.parts[1:])
-    return sorted({each for each in found if not _NOT_DATA.search(each.name)})
+    return sorted({each for each in found if _may_be_data(each)})
 
 
 def _matching(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
@@ -163,17 +161,18 @@ def _matching(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
         if is_deep:
             yield from _matching(folder, parts[1:] or ["*"])
         for each in folder.iterdir():
-            if (
-                each.match(parts[0])
-                and not _NOT_DATA.search(each.name)
-                and not (is_deep and each.is_symlink())
-            ):
+            if each.match(parts[0]) and _may_be_data(each) and not (is_deep and each.is_symlink()):
                 yield from _matching(each, parts if is_deep else parts[1:])
+
+
+def _may_be_data(path: Path) -> bool:
+    """Spark and its like keep their own notes under names that start with an underscore."""
+    return not (path.name.startswith("_") or is_under_way(path.name))
 
 
 def _holds_rows(path: Path) -> bool:
     files = path.glob("*") if path.is_dir() else [path]
-    return not _NOT_DATA.search(path.name) and any(format_named(each.name) for each in files)
+    return _may_be_data(path) and any(format_named(each.name) for each in files)
 
 
 def _stem(path: Path) -> str:

@@ -1,11 +1,9 @@
 """The answers of an HTTP service, a page of rows at a time. Nothing is ever sent to another origin."""
 
 import json
-import logging
 import re
 import ssl
 from collections.abc import Iterator
-from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ import httpx
 from rowtide.connectors import ConnectorError, Outage
 from rowtide_connectors.files.json_rows import to_json
 from rowtide_connectors.foreign.service_options import ServiceOptions
+from rowtide_connectors.web import keep_out_of_logs
 
 _MOST_BYTES = 32 * 2**20
 _MOST_REDIRECTS = 5
@@ -21,15 +20,13 @@ _MORE = re.compile(r"next(page)?(ur[il]|link|cursor|token|offset)?|odatanextlink
 _TOTAL = re.compile(r"count|total(count|results|items|elements|records|rows)?")
 _ADVICE = dict.fromkeys((401, 403), "Check the option token.")
 
-# A URL may hold a secret, and httpx logs each one.
-_is_fetching = ContextVar("is_fetching", default=False)
-logging.getLogger("httpx").addFilter(lambda _: not _is_fetching.get())
-
 
 class Page(NamedTuple):
     rows: bytes
     """A JSON array."""
     next: httpx.URL | None
+    more: str | None
+    """Where it says that another page follows, if it has no `next`."""
     larger_total: str | None
     """Where it says that there are more rows than it has."""
 
@@ -54,7 +51,7 @@ class Pages:
         )
 
     async def get(self, url: httpx.URL) -> Page:
-        _is_fetching.set(True)
+        keep_out_of_logs()
         for _ in range(_MOST_REDIRECTS + 1):
             try:
                 async with self._client.stream("GET", url) as response:
@@ -81,7 +78,11 @@ class Pages:
         totals = (
             at for at, total in self._hints(document, _TOTAL) if type(total) is int and total > len(rows)
         )
-        return Page(array, self._following(response.url, target) if target else None, next(totals, None))
+        if target:
+            return Page(array, self._following(response.url, target), None, None)
+        return Page(
+            array, None, next((at for at, _ in self._hints(document, _MORE)), None), next(totals, None)
+        )
 
     def _rows(self, document: Any) -> list[Any]:
         if isinstance(rows := _pointed_at(document, self._options.rows), list):
@@ -97,8 +98,6 @@ class Pages:
             if not (isinstance(target, str) and re.match(r"(?i)https?://|[/?]", target)):
                 raise ConnectorError(f"What the service gave at {self._options.next} is not a page's URL.")
             return target
-        for pointer, _ in self._hints(document, _MORE):
-            raise unfollowed(pointer)
         return None
 
     def _hints(self, document: Any, names: re.Pattern[str]) -> Iterator[tuple[str, Any]]:

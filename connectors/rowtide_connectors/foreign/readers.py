@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from rowtide.connectors import Column, ConnectorError, Request, Shape
-from rowtide.connectors.foreign import Given
+from rowtide.connectors.foreign import Given, no_longer_unique
 from rowtide.connectors.naming import own_column_name
 from rowtide.predicates import Predicate
 from rowtide_connectors.foreign.filters import MARKER, Comparison, Filter, nulls_only
@@ -116,7 +116,7 @@ class Reader(ABC):
             if column.name not in self.natives:
                 raise ConnectorError(f"{self.table} no longer has the column {column.name}. {advice}")
         if key and not any(set(each) <= set(key) for each in self.keys()):
-            raise ConnectorError(f"{self.table} no longer keeps ({', '.join(key)}) unique. {advice}")
+            raise no_longer_unique(self.table, key)
 
     def select(self, request: Request) -> Query:
         self.require(request.columns, request.key)

@@ -93,11 +93,13 @@ class ServiceTable(Awaiting):
                     f"The service has over {_MOST_PAGES:,} pages. Ask for larger ones in url."
                 )
             asked.add(url)
-            rows, url, larger_total = self.outcome(self._get(url))
+            rows, url, more, larger_total = self.outcome(self._get(url))
+            if more and self.options.limit_parameter not in parameters:
+                raise unfollowed(more)
             yield InputFile(io.BytesIO(rows), reading, name=f"Page {len(asked)}")
             # Only now, since a query with a limit may have had all that it wants.
-            if larger_total and not url and len(asked) == 1:
-                raise unfollowed(larger_total)
+            if hint := more or (larger_total if len(asked) == 1 else None):
+                raise unfollowed(hint)
 
     async def _get(self, url: httpx.URL) -> Page:
         self._pages = self._pages or Pages(self.options)

@@ -1,7 +1,5 @@
 """The options of a foreign table over an HTTP service."""
 
-import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from rowtide.connectors import Secret, Url
 from rowtide_connectors.foreign.wanted import ReadingOptions
+from rowtide_connectors.web import header_value, http_url
 
 
 class ServiceOptions(ReadingOptions, frozen=True):
@@ -35,20 +34,8 @@ class ServiceOptions(ReadingOptions, frozen=True):
         pairs = (each.partition("=") for each in self.parameters.split(",") if each.strip())
         return {column.strip(): parameter.strip() or column.strip() for column, _, parameter in pairs}
 
-    @field_validator("url")
-    @classmethod
-    def _is_http(cls, url: Url) -> Url:
-        with suppress(httpx.InvalidURL, ValueError):
-            if (parsed := httpx.URL(url.get_secret_value())).scheme in ("http", "https") and parsed.host:
-                return url
-        raise ValueError("write an http or https URL")
-
-    @field_validator("token")
-    @classmethod
-    def _fits_a_header(cls, token: Secret) -> Secret:
-        if not re.fullmatch(r"[!-~]+( [!-~]+)*", token.get_secret_value()):
-            raise ValueError("it must hold one line of ASCII")
-        return token
+    _is_http = field_validator("url")(http_url)
+    _is_a_header = field_validator("token")(header_value)
 
     @field_validator("rows", "next")
     @classmethod

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from rowtide import aio
 from rowtide.connectors import Column, ConnectorError, Found, Outage, Request, Shape
-from rowtide.connectors.foreign import Given
+from rowtide.connectors.foreign import Given, no_longer_unique
 from rowtide.errors import Error, NotFound
 from rowtide.log.opening import require_existing
 from rowtide.mediation import trail
@@ -24,7 +24,7 @@ from rowtide.results import Result
 from rowtide.settings import Settings
 from rowtide.sql.dialect import quote, table_name
 from rowtide_connectors.foreign.awaiting import Awaiting
-from rowtide_connectors.mirror.options import MirrorOptions
+from rowtide_connectors.other_site import OtherSite
 from rowtide_schemas.datatypes import Kind
 
 _MEMORY_BYTES = 8 * 2**20
@@ -32,22 +32,9 @@ _SILENCE_SECONDS = 24 * 3600
 """The table's own timeout is what ends a wait."""
 
 
-class SiteOptions(MirrorOptions, frozen=True):
+class SiteOptions(OtherSite, frozen=True):
     table: str
     kind: Literal["latest", "history"] = "latest"
-
-    @classmethod
-    def _annotations(cls) -> dict[str, Any]:
-        """Only a mirror marks rows with their site."""
-        return {name: each for name, each in super()._annotations().items() if not name.startswith("site")}
-
-    def of_connection(self) -> Settings:
-        """No credential comes from the environment, whose own are for this site."""
-        given = {
-            name: getattr(self, name) for name in ("token", "database", "ca_file", "cert_file", "key_file")
-        }
-        url = self.url.get_secret_value()
-        return Settings.load().model_copy(update={"url": url, "account": None, **given})
 
 
 class SiteTable(Awaiting):
@@ -103,9 +90,14 @@ class SiteTable(Awaiting):
 
     def _select(self, request: Request, spell: Spell) -> str:
         where, table = request.where, self.options.table
-        if not where.is_everything:
-            # Asked each time, since the table may have been made again with other types.
-            theirs = {column.name.lower(): column for column in self._shape(table).columns}
+        if request.key or not where.is_everything:
+            # Asked each time, since the table may have been made again with other types or another key.
+            shape = self._shape(table)
+            if request.key and not (
+                shape.key and {*map(str.lower, shape.key)} <= {*map(str.lower, request.key)}
+            ):
+                raise no_longer_unique(table, request.key)
+            theirs = {column.name.lower(): column for column in shape.columns}
             alike = (each for each in request.columns if _compares_alike(each, theirs.get(each.name.lower())))
             where = where.only([column.name for column in alike])
         names = ", ".join(quote(column.name) for column in request.columns)
@@ -125,7 +117,7 @@ class SiteTable(Awaiting):
         return self.outcome(ask())
 
     async def _connect(self) -> "_Served | aio.Connection":
-        settings = self.options.of_connection()
+        settings = self.options.settings(Settings.load())
         if self.options.is_served:
             return _Served(settings)
         if "://" not in settings.url and not is_site(Path(settings.url)):

@@ -58,7 +58,8 @@ class Link:
             self._context.run(self._site.close())
 
     async def _connect(self) -> Site:
-        settings, sender = self._options.settings(self._context), self._options.sender(self._context)
+        settings = self._options.settings(self._context.engine.settings)
+        sender = self._options.sender(self._context)
         if self._options.is_served:
             return _Served(settings, sender)
         if "://" not in settings.url and not _has_files(settings.url):

@@ -121,11 +121,26 @@ class ProducerEntries:
                 taken = _load(stored)
                 if taken.role != producer.role or not replaces(taken):
                     raise AlreadyExists(f"The {taken} of {table.name} already exists.")
+                if (taken.connector, taken.options, taken.where) != (
+                    producer.connector,
+                    producer.options,
+                    producer.where,
+                ):
+                    self._require_no_replica(table, taken)
             if producer.original:
                 draft.get(_key(table.id, self.get(table, producer.original, "producer").name))
             self.include(draft, producer)
 
         await self._journal.change(write)
+
+    def _require_no_replica(self, table: Table, producer: Producer) -> None:
+        """It would go on answering with the rows that the producer had before."""
+        for each in self.of(table) if producer.role == "producer" else ():
+            if each.role == "replica" and each.copies(producer):
+                raise QueryError(
+                    f"The {each} copies the {producer} as it is now, and may not have the rows of another "
+                    f"source or predicate. Run DROP REPLICA {each.name} FOR {table.name} first."
+                )
 
     async def drop(self, table: Table, name: str, role: Role, *, only_id: str | None = None) -> None:
         """A producer's own replicas and caches go with it."""

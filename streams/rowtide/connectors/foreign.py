@@ -1,7 +1,7 @@
 """Tables that stay in another system, which is asked when they are queried."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -26,6 +26,12 @@ class Request(NamedTuple):
     """Only a source that applies all of `where`, with just its meaning, may stop after so many."""
     key: Sequence[str] = ()
     """Columns that are relied on to be unique. If they have ceased to be, it must fail."""
+
+
+def no_longer_unique(table: str, key: Iterable[str]) -> ConnectorError:
+    return ConnectorError(
+        f"{table} no longer keeps ({', '.join(key)}) unique. Make it again, with CREATE OR REPLACE."
+    )
 
 
 class Found(NamedTuple):

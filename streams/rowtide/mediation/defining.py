@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from rowtide.catalog.producers import Producer, Role
 from rowtide.connectors.events import Shape
@@ -19,7 +19,7 @@ from rowtide.mediation.links import Connections
 from rowtide.predicates import Predicate
 from rowtide.predicates.reading import predicate_of
 from rowtide.sql.conditions import columns_named, condition_columns
-from rowtide.sql.dialect import parse_one
+from rowtide.sql.dialect import literal, parse_one
 from rowtide.sql.duck import Duck
 from rowtide.tolerance import shown_seconds
 from rowtide_schemas.errors import suggestion
@@ -31,7 +31,7 @@ _RENAMING = "column."
 
 
 class _Timing(BaseModel, frozen=True):
-    timeout: Annotated[Duration, Field(gt=timedelta())] = timedelta(seconds=30)
+    timeout: Duration = timedelta(seconds=30)
     staleness: Duration | None = None
 
 
@@ -53,6 +53,8 @@ class Sketch:
             raise QueryError(f"Give the option connector, as one of: {', '.join(kinds('foreign'))}.")
         own = {each: options.pop(each, None) for each in _Timing.model_fields}
         timing = options_of("Producers", _Timing, own, QueryError)
+        if timing.timeout <= timedelta():
+            raise QueryError("Option timeout: give more than no time, as in '30s'.")
         if (timing.staleness is None) == (role == "replica"):
             raise QueryError(
                 "Rowtide cannot tell how far behind a replica is. Promise it, as in staleness = '5 minutes'."
@@ -90,11 +92,17 @@ class Sketch:
 
     def columns_of(self, shape: Shape) -> list[Column]:
         """For a table that declares none. They allow NULL, since a later producer's may."""
-        ours = {theirs.lower(): name for name, theirs in self.renamings.items()}
-        return [
-            Column(ours.get(each.name.lower()) or own_column_name(each.name), each.avro, has_default=True)
-            for each in shape.columns
-        ]
+        ours = {self._own_name(name, shape): name for name in self.renamings}
+        columns, theirs = list[Column](), dict[str, str]()
+        for each in shape.columns:
+            name = ours.get(each.name) or own_column_name(each.name)
+            if (first := theirs.setdefault(name.lower(), each.name)) != each.name:
+                raise QueryError(
+                    f"The columns {first} and {each.name} of the {self.entry} would both be {name} here. "
+                    f"Give one another name, as in {_RENAMING}other = {literal(first)}."
+                )
+            columns.append(Column(name, each.avro, has_default=True))
+        return columns
 
     def fitted(
         self,

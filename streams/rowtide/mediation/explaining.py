@@ -60,9 +60,9 @@ def _foreign(supply: Supply) -> Iterator[Decision]:
     roster, asked = supply.roster, set(supply.wanted.producers)
     yield from sorted(supply.decisions, key=lambda each: (not each.chosen, each.producer))
     if supply.wanted.must_merge:
+        how = "keeps the latest row for each {}, so only conditions on the key are passed on"
         key = ", ".join(roster.table.definition.key)
-        how = f"keeps the latest row for each {key}, so only conditions on the key are passed on"
-        yield Decision(roster.table.name.table, "merge", True, how)
+        yield Decision(roster.table.name.table, "merge", True, how.format(key), how.format("key"))
     left_out = [each.entry for each in roster.producers if each not in asked]
     for entry in left_out[:_MOST_LEFT_OUT]:
         reason = "has no row that the query wants"

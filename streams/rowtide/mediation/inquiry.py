@@ -12,6 +12,7 @@ from rowtide.catalog import Table
 from rowtide.catalog.archives import Archive
 from rowtide.errors import LimitExceeded, LogError, MissingSource, QueryError
 from rowtide.mediation.equivalence import Equivalent
+from rowtide.mediation.granted import within_grants
 from rowtide.mediation.mediator import Mediator
 from rowtide.mediation.offers import Unsuitable
 from rowtide.mediation.suppliers import BadRow
@@ -122,8 +123,7 @@ class Inquiry:
     async def _offer_part(self, views: ViewCopies, equivalent: Equivalent, route: Route) -> None:
         if route.copy:
             raise Unsuitable("is not needed, since another view answers")
-        route.need = route.need or await asyncio.to_thread(self._need, route.scan, None)
-        need = _with_grants(route.need, route.scan)
+        need = await asyncio.to_thread(self._need_of_copies, route, None)
         route.standing = await views.for_part(equivalent, route.scan, need, self.tolerance.max_staleness)
 
     async def _offer_whole(self, views: ViewCopies, equivalent: Equivalent, query: Statement) -> None:
@@ -139,12 +139,12 @@ class Inquiry:
             if isinstance(scan.table, SystemTable):
                 continue
             if scan.reading == "static":
-                route.need = need = await asyncio.to_thread(self._need, scan, limit)
+                need = await asyncio.to_thread(self._need_of_copies, route, limit)
                 roster = await self._mediator.roster(scan.table)
                 route.supply = Supply(
                     self._mediator,
                     roster,
-                    _with_grants(need, scan),
+                    need,
                     self.tolerance.max_staleness,
                     uses_copies=not any(each.deleting for each in self.plan.scans),
                 )
@@ -219,12 +219,10 @@ class Inquiry:
     def _need(self, scan: Scan, limit: int | None) -> Need:
         return need_of(self.plan, scan, self._bindings, self._engine.batch_duck, limit)
 
-
-def _with_grants(need: Need, scan: Scan) -> Need:
-    """Whichever copy answers must have the columns by which the caller's grants judge a row."""
-    shares = scan.sight.shares if scan.sight else ()
-    judged = (name for share in shares if share.rows for name in share.rows.columns)
-    return need._replace(columns=list(dict.fromkeys([*need.columns, *judged])))
+    def _need_of_copies(self, route: Route, limit: int | None) -> Need:
+        """The route is left with the query's own."""
+        route.need = route.need or self._need(route.scan, limit)
+        return within_grants(route.need, route.scan.sight)
 
 
 def _shown(route: Route, supply: Supply) -> Spool:

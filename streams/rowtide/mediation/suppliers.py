@@ -18,7 +18,7 @@ from rowtide.mediation.links import Link
 from rowtide.mediation.roster import Member
 from rowtide.predicates import Predicate
 from rowtide.predicates.matching import matching
-from rowtide.sql.conditions import Condition, columns_named, satisfied
+from rowtide.sql.conditions import Condition, columns_named, verdict
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.duck import Duck
 from rowtide.sql.needs import Need
@@ -144,7 +144,11 @@ class Supplier:
         for each in self._filters(need):
             rows = rows if each.is_everything else keep(rows, matching(each, rows))
         for condition in self._conditions:
-            rows = keep(rows, *satisfied(self._duck, [condition], rows, self.table.definition.schema))
+            met, fault = verdict(self._duck, condition, rows, self.table.definition.schema)
+            if fault:
+                summary = f"The {self.entry} of {self.table.name} gave a row that its predicate cannot judge"
+                raise BadRow(summary, fault.reason)
+            rows = keep(rows, met)
         return rows
 
     def _column(self, batch: InputBatch, name: str) -> pa.Array:

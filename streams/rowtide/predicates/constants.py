@@ -72,7 +72,9 @@ class Constants:
                 rows, sql_type = answer.whole(), answer.sql_types[0]
             # Arrow cannot tell these from text, numbers and times that compare otherwise.
             is_misleading = "collate" in source(node).lower() or re.search("ENUM|FLOAT|HUGE|_NS", sql_type)
-            return NOT_PLAIN if is_misleading or len(rows) != 1 else rows[0][0].as_py()
+            value = NOT_PLAIN if is_misleading or len(rows) != 1 else rows[0][0].as_py()
+            # Text that is compared with a UUID is read as one, in either case.
+            return UUID(value) if sql_type == "UUID" and isinstance(value, str) else value
         except Aborted:
             raise
         except (QueryError, OverflowError, ValueError):

@@ -60,6 +60,9 @@ class Reader:
             return _joined([self.rows_where(part, outcome) for part in node.flatten()], node, outcome)
         if node.args.get("negate"):
             return self._atom(node, not outcome, outcome)
+        is_test_of_truth = isinstance(node, exp.Is) and node.expression == exp.true()
+        if outcome and is_test_of_truth and isinstance(node.this, exp.Paren):
+            return self.rows_where(node.this)
         if isinstance(node, exp.Between) and not clauses_beyond(node, "this", "low", "high"):
             bounds = ((exp.GTE, node.args["low"]), (exp.LTE, node.args["high"]))
             parts = [self._compared(kind, node.this, bound, outcome) for kind, bound in bounds]

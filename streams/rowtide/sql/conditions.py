@@ -111,6 +111,17 @@ def satisfied(
     return [flags(passed) for passed in _judged(duck, conditions, rows, schema)]
 
 
+def verdict(
+    duck: Duck, condition: Condition, rows: pa.RecordBatch, schema: RecordSchema
+) -> tuple[Mask, Fault | None]:
+    """The rows that meet it, and the first on which it cannot be worked out."""
+    if not len(rows):
+        return np.zeros(0, bool), None
+    [passed] = _judged(duck, [condition], rows, schema)
+    failed = np.flatnonzero(flags(passed.is_null())).tolist()
+    return flags(passed), _fault(condition, rows, failed[0], computed=False) if failed else None
+
+
 def _judged(
     duck: Duck, conditions: Sequence[Condition], rows: pa.RecordBatch, schema: RecordSchema
 ) -> list[pa.Array]:

@@ -69,9 +69,9 @@ class _Scope:
         filters, pairing = conjuncts(self._select), list[exp.Expr]()
         for join in self._joins if sides <= {"LEFT"} else ():
             if not join.side:
-                filters += _conditions(join)
+                filters += self._conditions(join)
             elif join.this is mention.node:
-                pairing += _conditions(join)
+                pairing += self._conditions(join)
 
         own = self._resolver(scan, {})
         where = self._rows(filters, own)
@@ -83,6 +83,19 @@ class _Scope:
         if sides <= {"LEFT"} and (twins := self._twins(scan, [*filters, *pairing])):
             where &= self._rows(filters, self._resolver(None, twins)).plain
         return where & UNKNOWN if self._joins else where
+
+    def _conditions(self, join: exp.Join) -> list[exp.Expr]:
+        """Those of its ON whose names are sure. It looks first at the tables so far, since any comma."""
+        end = next(at for at, each in enumerate(self._sources) if each is join.this)
+        start = max((at for at, each in enumerate(self._joins[:end], 1) if _is_comma(each)), default=0)
+        seen = {id(each) for each in self._sources[start : end + 1]}
+        unseen = {scan.view for scan, mention in self._tables if id(mention.node) not in seen}
+
+        def is_sure(condition: exp.Expr) -> bool:
+            places = map(self._place, condition.find_all(exp.Column))
+            return not any(place and place.view in unseen for place in places)
+
+        return list(filter(is_sure, parts_of(on))) if (on := join.args.get("on")) else []
 
     def _rows(self, conditions: Iterable[exp.Expr], resolve: Resolve) -> Predicate:
         reader = Reader(resolve, self._constants)
@@ -123,8 +136,8 @@ class _Scope:
             return None
         shared = [name.name.lower() for join in self._joins for name in join.args.get("using") or ()]
         if not node.table and node.name.lower() in shared:
-            # It is the first table's, unless a join can leave that table's row out.
-            is_lopsided = all(join.side in ("", "LEFT") for join in self._joins)
+            # It is the first table's, unless a join can leave that table's row out, or does not reach it.
+            is_lopsided = all(join.side in ("", "LEFT") and not _is_comma(join) for join in self._joins)
             if not is_lopsided or len(self._tables) < len(self._sources):
                 return None
         for scan, mention in self._tables:
@@ -144,8 +157,8 @@ def _is_choosy(join: exp.Join) -> bool:
     return bool(join.method) or join.kind in ("ANTI", "SEMI") or bool(join.args.get("pivots"))
 
 
-def _conditions(join: exp.Join) -> list[exp.Expr]:
-    return parts_of(on) if (on := join.args.get("on")) else []
+def _is_comma(join: exp.Join) -> bool:
+    return not (join.kind or join.args.get("on") or join.args.get("using"))
 
 
 def _limit(select: exp.Select, bindings: Bindings, outer: int | None) -> int | None:

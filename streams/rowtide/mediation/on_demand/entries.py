@@ -12,11 +12,11 @@ from rowtide.catalog import Table
 from rowtide.catalog.producers import ON_DEMAND, Producer
 from rowtide.errors import AlreadyExists, Forbidden, NotFound, QueryError
 from rowtide.mediation.defining import checked_predicate
-from rowtide.predicates import EVERYTHING
+from rowtide.mediation.granted import rows_of
 from rowtide.predicates.reading import predicate_of
 from rowtide.producer_registry import Registration
 from rowtide.publishing.publisher import producer_predicate
-from rowtide.sql.dialect import parse_one, with_user
+from rowtide.sql.dialect import parse_one
 from rowtide.sql.duck import Duck
 from rowtide_schemas.table import check_name
 
@@ -107,7 +107,7 @@ def _is_admins(session: "Session", entry: Producer) -> bool:
 
 async def _require_grant(session: "Session", table: Table, entry: Producer) -> None:
     sight = session.access.sight(table, "INSERT")
-    if sight and not await asyncio.to_thread(_is_within, entry.where, sight, session.user):
+    if sight and not await asyncio.to_thread(_is_within, entry.where, sight):
         keyed = " on its key" if table.definition.key else ""
         raise Forbidden(
             f"{session.user} has INSERT on only a part of {table.name}. An on-demand producer needs it for "
@@ -116,17 +116,11 @@ async def _require_grant(session: "Session", table: Table, entry: Producer) -> N
 
 
 @lru_cache(maxsize=1024)
-def _is_within(where: str | None, sight: Sight, user: str) -> bool:
+def _is_within(where: str | None, sight: Sight) -> bool:
     table = sight.table.definition
     promised = predicate_of(where, table.schema, sight.duck)
     if table.key:
         # Its row could otherwise win a key whose row is outside the grant.
         promised = promised.only(table.key)
-    granted = (
-        predicate_of(with_user(parse_one(share.rows.label), user).text, table.schema, sight.duck)
-        if share.rows
-        else EVERYTHING
-        for share in sight.shares
-        if share.columns >= {*table.schema.names}
-    )
+    granted = (rows_of(share, sight) for share in sight.shares if share.columns >= {*table.schema.names})
     return any(map(promised.implies, granted))
