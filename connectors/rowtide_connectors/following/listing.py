@@ -45,7 +45,7 @@ def unrotated(name: str) -> str:
 
 
 def is_under_way(name: str) -> bool:
-    """Whether the name is that of a hidden file, or of one that is still being copied."""
+    """Whether a file of this name is hidden, or is still being written."""
     return bool(_UNDER_WAY.search(name))
 
 
