@@ -80,6 +80,7 @@ async def test_dropping_the_database_removes_it_all_and_no_other_tables_are_take
 async def test_through_a_server_each_account_sees_only_what_its_roles_give_it(tmp_path):
     async def seen_by(name):
         async with rowtide.aio.connect(server.url, token=tokens[name]) as db:
+            await Centre(db).install()
             usage = await rows(Centre(db), "SELECT project, user_name FROM accounting.usage ORDER BY ALL")
             with pytest.raises(rowtide.Forbidden):
                 await db.latest("FROM accounting.jobs")
