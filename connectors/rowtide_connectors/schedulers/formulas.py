@@ -51,7 +51,7 @@ class Formula:
 
     def value(self, fields: Mapping[str, str]) -> str | int | None:
         """None if the record has none of its attributes."""
-        return next(self._texts(fields) if self._is_text else self._amounts(fields), None)
+        return next(self._texts(fields), None) if self._is_text else next(self._amounts(fields), None)
 
     def _texts(self, fields: Mapping[str, str]) -> Iterator[str]:
         return filter(None, (each[1:-1] if each[0] == "'" else fields.get(each) for each in self._choices))

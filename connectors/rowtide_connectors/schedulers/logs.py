@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NoReturn
 
 from rowtide.errors import InputError
 from rowtide_connectors.files.content import Content
@@ -83,7 +84,7 @@ def reader_for(file: Opened, machine: Machine, *, is_finished: bool) -> LineRead
     for format_ in [machine.format] if machine.format else _CALLED:
         if reader := _reader(format_, lines, machine, name):
             return reader
-    return _refuse(name, machine, lines)
+    _refuse(name, machine, lines)
 
 
 def _reader(format_: str, lines: list[str], machine: Machine, name: str) -> LineReader | WholeReader | None:
@@ -118,7 +119,7 @@ def _sacct_reader(lines: list[str], machine: Machine, name: str) -> SacctReader 
     return SacctReader(machine, name, headed, above) if headed else None
 
 
-def _refuse(name: str, machine: Machine, lines: list[str]) -> None:
+def _refuse(name: str, machine: Machine, lines: list[str]) -> NoReturn:
     fields = max((line.count("|") + 1 for line in lines[:10]), default=0)
     if machine.format in (None, "sacct") and fields > 3:
         if machine.columns:

@@ -102,7 +102,7 @@ def fingerprints(jobs: Mapping[str, pa.Array] | pa.RecordBatch) -> Integers:
     digests = b"".join(
         [blake2b(each, digest_size=8).digest() for each in joined.cast(pa.binary()).to_pylist()]
     )
-    return (np.frombuffer(digests, "<u8") >> np.uint64(1)).astype(np.int64)
+    return np.array(np.frombuffer(digests, "<u8") >> np.uint64(1), np.int64)
 
 
 def chunks(readings: Iterable[Reading]) -> Iterator[list[Reading]]:

@@ -90,7 +90,7 @@ class Record:
         return self.read(lambda text: moment(text, UTC), *names) or None
 
     def _column(self, column: str) -> Any:
-        value = None
+        value: Any = None
         if formula := self.machine.mapping.get(column):
             try:
                 value = formula.value(self.fields)

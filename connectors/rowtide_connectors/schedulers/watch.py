@@ -26,6 +26,13 @@ class Watch:
         self._path, self._notes, self._finished_after = path, dict(notes), finished_after
         self.rewind()
 
+    def rewind(self) -> None:
+        """Read again whatever has not been kept."""
+        self._follower = Follower(self._path, self._notes, self._finished_after)
+        self._machine: Machine | None = None
+        self._round: Iterator[list[Reading]] = iter(())
+        self._readers: dict[str, LineReader] = {}
+
     @property
     def rest_seconds(self) -> float:
         return max(POLL_SECONDS, self._follower.rest_seconds)
@@ -51,13 +58,6 @@ class Watch:
             else:
                 self._notes[name] = note
         return changes
-
-    def rewind(self) -> None:
-        """Read again whatever has not been kept."""
-        self._follower = Follower(self._path, self._notes, self._finished_after)
-        self._machine: Machine | None = None
-        self._round: Iterator[list[Reading]] = iter(())
-        self._readers: dict[str, LineReader] = {}
 
     def _readings(self, machine: Machine) -> Iterator[Reading]:
         bookmarks = self._follower.bookmarks
