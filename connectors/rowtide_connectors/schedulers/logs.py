@@ -4,7 +4,6 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NoReturn
 
 from rowtide.errors import InputError
 from rowtide_connectors.files.content import Content
@@ -25,11 +24,12 @@ _SAMPLED_LENGTH = 2**16
 _MANY = 100
 _CALLED = {
     "pbs": "a PBS accounting log",
-    "sacct": "an export of sacct",
     "swf": "an SWF trace",
     "loadleveler": "a LoadLeveler long listing",
     "xml": "XML",
+    "sacct": "an export of sacct",
 }
+"""In the order in which they are tried. The last has the vaguest signs."""
 _ARCHIVE = re.compile(rb"PK\x03\x04|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]", re.DOTALL)
 _WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -80,11 +80,13 @@ def reader_for(file: Opened, machine: Machine, *, is_finished: bool) -> LineRead
         contents = [each for each in contents if each.endswith((b"\n", b"\r"))]
     lines = [line for each in contents if (line := decoded(each[:_SAMPLED_LENGTH].rstrip(b"\r\n"))).strip()]
     if not lines:
-        return None if len(contents) < _SAMPLED_LINES else _refuse(name, machine, lines)
+        if len(contents) < _SAMPLED_LINES:
+            return None
+        raise InputError(f"{name} begins with {_SAMPLED_LINES:,} blank lines.")
     for format_ in [machine.format] if machine.format else _CALLED:
         if reader := _reader(format_, lines, machine, name):
             return reader
-    _refuse(name, machine, lines)
+    raise InputError(_why_not(name, machine, lines))
 
 
 def _reader(format_: str, lines: list[str], machine: Machine, name: str) -> LineReader | WholeReader | None:
@@ -119,18 +121,15 @@ def _sacct_reader(lines: list[str], machine: Machine, name: str) -> SacctReader 
     return SacctReader(machine, name, headed, above) if headed else None
 
 
-def _refuse(name: str, machine: Machine, lines: list[str]) -> NoReturn:
-    fields = max((line.count("|") + 1 for line in lines[:10]), default=0)
-    if machine.format in (None, "sacct") and fields > 3:
+def _why_not(name: str, machine: Machine, lines: list[str]) -> str:
+    others = (format_ for format_ in _CALLED if _reader(format_, lines, machine, name))
+    if machine.format and (other := next(others, None)):
+        return f"{name} is not {_CALLED[machine.format]}. It looks like --format {other}."
+    fields = max(line.count("|") + 1 for line in lines[:10])
+    if machine.format in (None, "sacct") and fields > 3 and lines[0].isprintable():
         if machine.columns:
-            raise InputError(
-                f"The columns that were given do not fit {name}, whose lines have {fields} fields."
-            )
-        raise InputError(f"{name} has no header line. If it is from sacct, give its --format as --columns.")
-    if not machine.format:
-        raise InputError(
-            f"{name} is not a log of PBS, sacct or LoadLeveler, an SWF trace, or XML usage records."
-        )
-    others = (format_ for format_ in _CALLED if lines and _reader(format_, lines, machine, name))
-    advice = f" It looks like --format {other}." if (other := next(others, None)) else ""
-    raise InputError(f"{name} is not {_CALLED[machine.format]}.{advice}")
+            return f"The columns that were given do not fit {name}, whose lines have {fields} fields."
+        return f"{name} has no header line. If it is from sacct, give its --format as --columns."
+    if machine.format:
+        return f"{name} is not {_CALLED[machine.format]}."
+    return f"{name} is not a log of PBS, sacct or LoadLeveler, an SWF trace, or XML usage records."

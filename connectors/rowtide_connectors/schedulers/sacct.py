@@ -70,11 +70,11 @@ class SacctReader(RecordReader):
     def __init__(self, machine: Machine, file: str, layout: Layout, titles: Sequence[str] = ()) -> None:
         """`titles` are the lines above its header."""
         super().__init__(machine, file)
-        self._titles = {line for line in titles if 2 * line.count(layout.delimiter) < len(layout.names)}
+        self._titles = {line for line in titles if not any(cell[:1].isdigit() for cell in layout.cells(line))}
         self._take(layout)
 
     def skim(self, content: bytes) -> None:
-        for line in content.splitlines() if b"jobid" in content.lower() else ():
+        for line in content.splitlines() if b"job" in content.lower() else ():
             self._is_header(decoded(line))
 
     def record(self, line: str, is_whole: bool) -> Record | None:
@@ -85,7 +85,8 @@ class SacctReader(RecordReader):
             return None
         fields = layout.fields(cells)
         job_id = fields.get("jobid") or fields.get("jobidraw", "")
-        if _STEP_ID.fullmatch(job_id):
+        # A spreadsheet that writes 8 as 8.0 would make every job look like a step.
+        if _STEP_ID.fullmatch(job_id) and not fields.get("ncpus", fields.get("alloccpus", "")).endswith(".0"):
             return None
         if not _JOB_ID.fullmatch(job_id):
             raise BadRecord(f"{job_id[:60]!r} is not the id of a Slurm job")

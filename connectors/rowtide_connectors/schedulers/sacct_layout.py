@@ -44,7 +44,7 @@ _SHAPES = {
 _LONGEST_SHAPED = 4096
 _MOST_READINGS = 200
 _LINES_TRIED = 200
-_HEADING = re.compile(r'"?[A-Za-z]\w*"?([^\w"]+)')
+_HEADING = re.compile(r'([^\w"]{0,8})"?job[ _]?id(?:[ _]?raw)?\b"?([^\w"]{0,8})', re.IGNORECASE)
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
 
@@ -65,8 +65,8 @@ class Layout:
     def cells(self, line: str) -> list[str]:
         """They may be too many or too few."""
         cells = line.split(self.delimiter)
-        # Only a spreadsheet quotes, and it does not use a bar.
-        if '"' in line and self.delimiter in ",;\t":
+        # Only a spreadsheet quotes, and it seldom uses a bar.
+        if '"' in line and (self.delimiter in ",;\t" or line.startswith('"')):
             try:
                 quoted = next(csv.reader([line], delimiter=self.delimiter[0], strict=True))
                 cells = quoted if len(quoted) == len(self.names) + self.is_closed else cells
@@ -114,23 +114,21 @@ class Layout:
 
 
 def of_header(line: str, file: str) -> Layout | None:
-    if not (found := _HEADING.match(line)) or "jobid" not in line.lower():
+    """No cell of a header starts with a digit, so a job's name cannot make its row look like one."""
+    found = _HEADING.search(line) if "job" in line.lower() else None
+    if not found or not (sign := found[2] or found[1]):
         return None
-    delimiter = found[1].strip(" ")
-    names = [name.strip(' "') for name in line.split(delimiter or None)]
-    is_closed = not names[-1]
-    layout = Layout(names[:-1] if is_closed else names, delimiter, is_closed)
-    if {"jobid", "jobidraw"}.isdisjoint(layout.names) or not all(
-        re.fullmatch(r"[\w/]+", each) for each in layout.names
-    ):
+    delimiter = sign.strip(" ")
+    names = [re.sub(r'[ _"]', "", name).lower() for name in line.split(delimiter or None)]
+    if any(name[:1].isdigit() for name in names) or len(_SHAPES.keys() & names) < 2:
         return None
     if not delimiter:
-        if len(_SHAPES.keys() & layout.names) < 2:
-            return None
         raise InputError(
             f"{file} has sacct's aligned columns, which cut values short. Export it with --parsable2."
         )
-    return layout
+    is_closed = not names[-1]
+    names = [name or str(at) for at, name in enumerate(names[:-1] if is_closed else names)]
+    return Layout(names, delimiter, is_closed)
 
 
 def of_columns(columns: str, lines: Sequence[str]) -> Layout | None:

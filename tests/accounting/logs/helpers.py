@@ -56,7 +56,7 @@ def swf(number=1, run=100, processors=4, status=1, wait=5):
     return f"{number} 10 {wait} {run} {processors} 50.5 2048 6 3600 -1 {status} 7 3 -1 2 9 -1 -1\n"
 
 
-SWF_HEADER = f"; Version: 2.2\n; UnixStartTime: {START}\n"
+SWF_HEADER = f"; JobID Submit Wait Run\n; UnixStartTime: {START}\n"
 
 
 def step(

@@ -63,6 +63,14 @@ def test_an_export_that_has_been_through_a_spreadsheet(read):
     assert (figures(found), found.job["job_name"]) == (figures(read(sacct({}))), 'a;"b"')
 
 
+def test_a_header_may_be_quoted_spaced_and_in_any_order(read):
+    header, line = (
+        ['""', *(f'"{cell}"' for cell in each.split("|")[::-1])] for each in sacct({}).splitlines()
+    )
+    found = read(f"March{'|' * 11}\n{'|'.join(header).replace('JobID', 'Job ID')}\n{'|'.join(line)}\n")
+    assert (figures(found), found.bad) == (figures(read(sacct({}))), [])
+
+
 def test_xml_may_be_utf_16(read):
     assert figures(read(LOGS["xml"].encode("utf-16"))) == figures(read(LOGS["xml"]))
 

@@ -160,6 +160,7 @@ def test_bad_pbs_records(read, line, reason):
         ({"Comment": "x rowtide-hold=mine", "AdminComment": "rowtide-hold=h1"}, {"hold_id": "h1"}),
         ({"JobName": "a|b", "WorkDir": "/x|y"}, {"job_name": "a|b", "user_name": "ana"}),
         ({"JobName": "x|eve|free|q|||Unknown|00:00|RUNNING|1", "Comment": "|"}, {"user_name": "ana"}),
+        ({"JobName": "|JobID|End|Elapsed|NCPUS|"}, {"user_name": "ana"}),
         ({"End": "1709636400"}, {"ended_at": at("2024-03-05T11:00")}),
         ({"End": "2024-03-05T13:00:00+0200"}, {"ended_at": at("2024-03-05T11:00")}),
     ],
@@ -172,6 +173,7 @@ def test_sacct_columns(read, columns, wanted):
 @pytest.mark.parametrize(
     ("columns", "reason"),
     [
+        ({"JobID": "7.0", "AllocCPUS": "8.0"}, "not the id of a Slurm job"),
         ({"State": "FOO"}, "'FOO', which is not one of Slurm's"),
         ({"AllocCPUS": "-16"}, "not a whole number"),
         ({"AllocCPUS": "1.95K"}, "--noconvert"),
