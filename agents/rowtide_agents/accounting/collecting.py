@@ -59,7 +59,7 @@ class Collector:
         files = await asyncio.to_thread(files_of, list(map(str, paths)))
         if await self._centre.is_paused("collection"):
             raise CollectionPaused(
-                "Collection is paused, so nothing was read. See: rowtide accounting resume"
+                "Collection is paused, so nothing was read. To go on: rowtide accounting resume collection"
             )
         unread = chunks(read_files(files, await self._consult(), self.tally.refusals.append))
         while chunk := await asyncio.to_thread(next, unread, None):

@@ -193,6 +193,12 @@ def test_a_collector_needs_only_its_grants(server, write, tmp_path):
         "GRANT SELECT, INSERT ON accounting.jobs TO collector; GRANT SELECT ON accounting.machines TO collector",
     )
     assert "1 job, 0 repeats, 0 not jobs, 1 suspended" in admin(*command).stderr
+    write(pbs(user="bo"))
+    assert "0 jobs, 0 repeats, 0 not jobs, 1 suspended" in admin(*command).stderr
+    admin("sql", "GRANT DELETE ON accounting.jobs TO collector")
+    assert "1 job (1 correction)" in admin(*command, "--replace").stderr
+    assert admin.rows("SELECT position FROM suspense(accounting.jobs)") == [{"position": 2}]
+    assert "<LocalUserId>bo<" in admin("accounting", "export").stdout
 
 
 @pytest.mark.parametrize(
