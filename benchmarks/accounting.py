@@ -1,5 +1,6 @@
 """From a scheduler's log to balances, and a report over the result, by the commands that a user types."""
 
+import asyncio
 import csv
 import gzip
 import os
@@ -13,13 +14,14 @@ from typing import NamedTuple
 import duckdb
 
 import rowtide
+import rowtide.aio
+from rowtide_agents.accounting import reports
+from rowtide_agents.accounting.centre import Centre
 
 TRACE = Path(__file__).parents[2] / "shared" / "data" / "swf" / "LCG-2005.swf.gz"
 JOBS, PROCESSOR_SECONDS = 188_041, 1_502_530_759
 
 _TRACE_SECONDS = 11 * 86_400
-_REPORT = """SELECT project, user_name, sum(jobs) AS jobs, sum(processor_seconds) AS seconds, sum(charged)
-    FROM accounting.usage GROUP BY ALL"""
 
 
 class Ran(NamedTuple):
@@ -66,19 +68,24 @@ def to_balances(url: str, trace: Path, times: int) -> Ran:
 
 def report(url: str, times: int) -> list[float]:
     """The seconds of a process's first report, and of its next."""
-    seconds = []
-    with rowtide.connect(url) as db:
-        for _ in range(2):
-            started = time.perf_counter()
-            answer = db.latest(_REPORT)
-            assert sum(row["seconds"] for row in answer) == times * PROCESSOR_SECONDS
-            assert not answer.warnings
-            seconds.append(time.perf_counter() - started)
-    return seconds
+
+    async def timed(centre: Centre) -> float:
+        started = time.perf_counter()
+        answer = await reports.usage(centre, ["project", "user"])
+        assert sum(row["jobs"] for row in answer) == times * JOBS
+        assert not answer.warnings
+        return time.perf_counter() - started
+
+    async def twice() -> list[float]:
+        async with rowtide.aio.connect(url) as db:
+            return [await timed(Centre(db)) for _ in range(2)]
+
+    return asyncio.run(twice())
 
 
 def peer(trace: Path, times: int) -> float:
     """The same totals from the same file, with no checks, repeats or ledger, and nothing kept."""
+    duckdb.execute("SET enable_progress_bar = false")
     started = time.perf_counter()
     totals = duckdb.execute(
         r"""SELECT f[13], f[12], sum(f[4]::BIGINT * f[5]::BIGINT) FROM (
