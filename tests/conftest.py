@@ -31,6 +31,7 @@ LONGEST_FILES = [
     "connectors/test_pgbench.py",
     "chaos/test_short_runs.py",
     "views/test_grid_trace.py",
+    "accounting/test_kills.py",
     "cli/test_grid_trace.py",
     "deploy/test_compose.py",
     "demo/test_live.py",

@@ -10,9 +10,10 @@ from tests.accounting.samples import allocation
 from tests.forking import COMMAND, Forked
 from tests.support import eventually
 
-FILES, JOBS_A_FILE = 5, 3000
+FILES, JOBS_A_FILE, KILLS = 15, 1000, 3
 IN_SMALL_STEPS = (
-    "import rowtide_agents.pace as pace; pace._FIRST_RECORDS, pace._FACTOR = 300, 1;"
+    "import rowtide_connectors.schedulers.readings as readings; readings._CHUNK_PIECES = 1;"
+    "import rowtide_agents.pace as pace; pace._FIRST_RECORDS, pace._FACTOR = 100, 1;"
     "import rowtide.heartbeats as beats; beats._SILENCE_SECONDS = 7;" + COMMAND
 )
 
@@ -24,28 +25,42 @@ def write_log(path, numbers):
     return path
 
 
+async def reach(subscription, goal):
+    async for change in subscription:
+        if change.row["n"] >= goal:
+            return
+
+
 async def test_each_job_is_charged_once_and_the_ledger_sums_to_zero(url, tmp_path):
     chance, count = random.Random(1), (FILES + 1) * JOBS_A_FILE // 2
     starts = range(1, count - JOBS_A_FILE + 2, JOBS_A_FILE // 2)
     files = [write_log(tmp_path / f"{start}.swf", range(start, start + JOBS_A_FILE)) for start in starts]
 
     def start(*arguments):
-        return Forked(IN_SMALL_STEPS, "--url", url, *arguments, stderr=subprocess.DEVNULL)
+        return Forked(
+            IN_SMALL_STEPS, "--url", url, *arguments, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
 
     async with rowtide.aio.connect(url) as db:
         await (centre := Centre(db)).install()
         await put(centre, "allocations", allocation("all", 10**6, project="3"))
-        entries, cut_short = await db.continuous("SELECT entry FROM accounting.ledger"), 0
-        for number, file in enumerate(files):
-            with start("accounting", "ingest", "--machine", "m", file) as ingest, start("worker") as worker:
-                goal = number * JOBS_A_FILE // 2 + chance.randint(2, 500)
-                async for change in entries:
-                    if change.row["entry"] >= goal:
-                        break
-                for process in (worker, ingest):
-                    cut_short += process.poll() is None
-                    process.kill()
-        assert cut_short > FILES
+        read = await db.continuous("SELECT wall_seconds AS n FROM accounting.jobs")
+        charged = await db.continuous("SELECT entry AS n FROM accounting.ledger")
+        counts = (
+            "SELECT (SELECT count(*) FROM accounting.jobs), (SELECT count(*) // 2 FROM accounting.ledger)"
+        )
+        workers_cut = entries = 0
+        for turn in range(KILLS):
+            # Standard input stays open, so it cannot finish however slow this process is.
+            with start("accounting", "ingest", "--machine", "m", *files[: 4 * turn + 4], "-") as ingest:
+                await reach(read, starts[4 * turn] + JOBS_A_FILE - 1)
+                ingest.kill()
+            with start("worker") as worker:
+                await reach(charged, entries + chance.randint(2, 100))
+                worker.kill()
+            jobs, entries = next(iter(await db.history(counts))).values()
+            workers_cut += entries < jobs
+        assert workers_cut
 
         with start("worker") as worker:
             with start("accounting", "ingest", "--machine", "m", *files, *files) as ingest:
