@@ -5,14 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
+
 import rowtide
 from rowtide.suspense.entries import id_of
 from rowtide_agents.accounting.centre import Centre
+from rowtide_agents.accounting.cut_lines import CutLines
+from rowtide_agents.accounting.stored_jobs import stored_jobs
 from rowtide_agents.accounting.tables import NAME
 from rowtide_connectors.schedulers.machine import Given, Machine
 from rowtide_connectors.schedulers.paths import STANDARD_INPUT, files_of, read_files
 from rowtide_connectors.schedulers.readings import Reading, chunks
-from rowtide_connectors.schedulers.repeats import COMPARED, run_ids, sift
+from rowtide_connectors.schedulers.repeats import LOOKED_UP, sift
 from rowtide_connectors.schedulers.watch import FINISHED_AFTER_SECONDS, POLL_SECONDS, Watch
 
 _JOBS = f"{NAME}.jobs"
@@ -53,6 +57,7 @@ class Collector:
         self.tally = Tally()
         self._centre, self._db, self._replace = centre, centre.db, replace
         self._machine = Machine(Given(machine, format, columns, timezone))
+        self._cut_lines = CutLines(self._db)
 
     async def ingest(self, paths: Sequence[str | Path]) -> Tally:
         """Publish what is new in these files and folders. `Centre.catch_up` then charges it."""
@@ -106,10 +111,12 @@ class Collector:
         return self._machine
 
     async def _publish(self, chunk: list[Reading]) -> None:
-        held = await self._db.latest(
-            f"SELECT {', '.join(COMPARED)} FROM {_JOBS} WHERE run_id = ANY(?)", [run_ids(chunk)]
-        )
-        sifted = await asyncio.to_thread(sift, chunk, held.to_arrow(), replace=self._replace)
+        loop = asyncio.get_running_loop()
+
+        def lookup(run_ids: list[str]) -> pa.Table:
+            return asyncio.run_coroutine_threadsafe(stored_jobs(self._db, LOOKED_UP, run_ids), loop).result()
+
+        sifted = await asyncio.to_thread(sift, chunk, lookup, replace=self._replace)
         published, suspended = (
             await self._db.publish(_JOBS, sifted, on_error="suspend") if sifted.batches else (0, 0)
         )
@@ -123,6 +130,7 @@ class Collector:
         tally.units.update(each.unit for each in chunk)
         if sifted.corrections:
             await self._settle(sifted.corrections)
+        await self._cut_lines.settle(chunk)
 
     async def _settle(self, identities: list[str]) -> None:
         """A repeat that has been taken as a correction no longer conflicts."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rowtide.clock import Since, since_micros
 from rowtide.output import Row
 from rowtide_agents.accounting.centre import Centre
+from rowtide_agents.accounting.stored_jobs import stored_jobs
 from rowtide_agents.accounting.tables import NAME
 
 BLAME = {"node_fail": 1.0, "failed": 0.25, "timeout": 0.1, "completed": 0.0, "out_of_memory": 0.0}
@@ -21,16 +22,17 @@ _USUAL = ("usual_blame", "usual_squares", "usual_exposure")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # `since` goes by when a job was published, which an old log's jobs may only just have been.
+_IS_JUDGED = "ended_at >= $start AND ($machine::TEXT IS NULL OR machine = $machine)"
+_RECENT = f"SELECT DISTINCT run_id FROM {NAME}.jobs WHERE {_IS_JUDGED} AND len(hosts) > 0"
 _NODES = f"""
 WITH runs AS (
     SELECT machine, coalesce(user_name, '') AS who, state, ended_at, list_distinct(hosts) AS hosts
-    FROM {NAME}.jobs
+    FROM {NAME}.jobs WHERE run_id NOT IN (SELECT unnest($deleted::TEXT[]))
     QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY _ts DESC) = 1
 ), visits AS (
     SELECT machine, who, state, unnest(hosts) AS node, 1 / len(hosts) AS part,
         CASE state {" ".join(f"WHEN '{state}' THEN {blame}" for state, blame in BLAME.items())} END AS weight
-    FROM runs
-    WHERE ended_at >= $start AND ($machine::TEXT IS NULL OR machine = $machine)
+    FROM runs WHERE {_IS_JUDGED}
 ), by_user AS (
     SELECT machine, node, who, count(*) AS jobs, count(*) FILTER (weight > 0) AS failures,
         count(*) FILTER (state = 'node_fail') AS node_failures,
@@ -79,7 +81,11 @@ async def quarantine(
 ) -> Quarantine:
     """Each rate leaves out its worst user, since a broken program fails anywhere."""
     start = _EPOCH + timedelta(microseconds=max(since_micros(since) or 0, 0))
-    result = await centre.db.history(_NODES, {"start": start, "machine": machine}, since=start)
+    db, judged = centre.db, {"start": start, "machine": machine}
+    # A history has no deletes, and the latest rows cost as much to read as the table is long.
+    recent = (await db.history(_RECENT, judged, since=start)).to_arrow()["run_id"].to_pylist()
+    deleted = set(recent).difference((await stored_jobs(db, ["run_id"], recent))["run_id"].to_pylist())
+    result = await db.history(_NODES, judged | {"deleted": sorted(deleted)}, since=start)
     machines = defaultdict[str, list[Row]](list)
     for row in result:
         machines[row["machine"]].append(row)

@@ -21,6 +21,14 @@ def is_ended(lines: Lines) -> bool:
     return lines.content.endswith((b"\n", b"\r"))
 
 
+def supersedes(reading: Reading, number: int, cut: bytes) -> bool:
+    """Whether it has the line that was once cut off like this, and does not refuse just that again."""
+    if not (lines := reading.lines) or number < lines.first:
+        return False
+    found = lines.content.splitlines()[number - lines.first :]
+    return bool(found) and found[0].startswith(cut) and all(each.content != cut for each in reading.bad)
+
+
 class LineReader(ABC):
     def __init__(self, machine: Machine, file: str) -> None:
         self.machine, self.file = machine, file
@@ -33,7 +41,12 @@ class LineReader(ABC):
         if lines.excess:
             self.gatherer.refuse(lines.first, lines.content, TOO_LONG)
             return self.gatherer.taken()
-        return self.parse(lines)
+        reading = self.parse(lines)._replace(lines=lines)
+        if reading.bad and not is_ended(lines):
+            last = reading.bad[-1]
+            if last.number == lines.first + len(lines.content.splitlines()) - 1 and last.reason != UNENDED:
+                reading.bad[-1] = last._replace(reason=f"{last.reason}; {UNENDED}")
+        return reading
 
     @abstractmethod
     def parse(self, lines: Lines) -> Reading: ...

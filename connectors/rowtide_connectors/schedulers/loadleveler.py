@@ -11,7 +11,7 @@ from rowtide_connectors.schedulers.lines import decoded, is_ended
 from rowtide_connectors.schedulers.machine import Machine
 from rowtide_connectors.schedulers.readings import Gatherer, Reading
 from rowtide_connectors.schedulers.record import HOLD, BadRecord, Record, first
-from rowtide_connectors.schedulers.values import LAST_TIME, Misspelt, count, duration, signed, size
+from rowtide_connectors.schedulers.values import LAST_TIME, ZONE_STEP, Misspelt, count, duration, signed, size
 
 LINE = re.compile(r"=+ Job \S|Job Step Id *:", re.IGNORECASE)
 
@@ -108,6 +108,8 @@ class _Date(NamedTuple):
 
 
 class _Step(Record):
+    has_stem = True
+
     def __init__(self, line: int, of_job: dict[str, str], machine: Machine) -> None:
         super().__init__(of_job, machine)
         self.line, self.content, self.is_cut = line, bytearray(), False
@@ -149,8 +151,9 @@ class _Step(Record):
         return self
 
     def run(self) -> str:
-        date = self.read(_date, *_STARTS, "queue date", "completion date")
-        return f"{self.job['job_id']}/{date and int(date.local.timestamp())}"
+        """Only llsummary has a start time, and both listings have the dispatch."""
+        started = self._time(*reversed(_STARTS)) or self.job["ended_at"]
+        return f"{self.job['job_id']}/{started % ZONE_STEP}"
 
     def job_id(self) -> str | None:
         return self.text("job step id")

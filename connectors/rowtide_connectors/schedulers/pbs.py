@@ -17,7 +17,8 @@ _ANOTHER_LINE = re.compile(r"\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];")
 _ATTRIBUTE = re.compile(
     r"""(?<!\S)([\w.-]++)=(?:(?<!jobname=)(?:"([^"]*+)"|'([^']*+)')(?!\S)|(\S*+(?: ++(?![\w.-]++=)\S++)*+))"""
 )
-_WHOLE_ENDING = re.compile(r" (resources_used\.walltime=\d+:\d\d:\d\d|run_count=\d+)\Z")
+_LAST_IN_PRO = re.compile(r" run_count=\d+\Z")
+_LAST_USAGE = re.compile(r" resources_used\.walltime=\d+:\d\d:\d\d\Z")
 _UNSET = ("_pbs_project_default", "-default-")
 _SLOTS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})|\*([0-9]{1,9}))?")
 _CRAY_WIDTHS = ("resource_list.mppwidth", "resource_list.size")
@@ -45,9 +46,17 @@ class PbsReader(RecordReader):
             raise BadRecord("it is cut off, and another record follows on the same line")
         if kind != "E" or "[]" in job_id:
             return None
-        if not (is_whole or _WHOLE_ENDING.search(message)):
+        record = _Ended(job_id.strip(), message.rstrip(), self.machine)
+        if not (is_whole or self._has_whole_ending(message, record)):
             raise BadRecord(UNENDED)
-        return _Ended(job_id.strip(), message.rstrip(), self.machine)
+        return record
+
+    def _has_whole_ending(self, message: str, record: Record) -> bool:
+        """After the wall time, Torque may yet write the account, and a site its own attributes."""
+        awaited = {"account"}.union(*(each.names for each in self.machine.mapping.values()))
+        return bool(
+            _LAST_IN_PRO.search(message) or (_LAST_USAGE.search(message) and awaited <= record.fields.keys())
+        )
 
 
 class _Ended(Record):

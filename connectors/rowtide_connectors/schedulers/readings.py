@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import TIMESTAMP, Integers
 from rowtide.inputs import Unreadable
+from rowtide_connectors.following.follower import Lines
 from rowtide_connectors.schedulers.jobs import COLUMNS
 from rowtide_connectors.schedulers.machine import Machine
 from rowtide_connectors.schedulers.record import BadRecord, Record
@@ -36,6 +37,10 @@ class Reading(NamedTuple):
     jobs: pa.RecordBatch
     others: int
     bad: list[Unreadable]
+    has_stems: bool = False
+    """Whether its run ids are stems, which `reruns` has yet to number."""
+    lines: Lines | None = None
+    """What it was made of, in a format that has a job on each line."""
 
 
 class Gatherer:
@@ -43,7 +48,7 @@ class Gatherer:
 
     def __init__(self, machine: Machine, file: str, unit: str) -> None:
         self.machine, self.file, self._unit = machine, file, unit
-        self.others = 0
+        self.others, self._has_stems = 0, False
         self._jobs: list[dict[str, Any]] = []
         self._bad: list[Unreadable] = []
 
@@ -54,6 +59,7 @@ class Gatherer:
             else:
                 (job := record.as_job())["source_line"] = line
                 self._jobs.append(job)
+                self._has_stems = record.has_stem
         except BadRecord as reason:
             self.refuse(line, content, str(reason))
 
@@ -67,7 +73,9 @@ class Gatherer:
             columns = (
                 {name: [job[name] for job in self._jobs] for name in self._jobs[0]} if self._jobs else {}
             )
-        reading = Reading(self.file, self._unit, self._batch(columns), self.others, sorted(self._bad))
+        reading = Reading(
+            self.file, self._unit, self._batch(columns), self.others, sorted(self._bad), self._has_stems
+        )
         self._jobs, self.others, self._bad = [], 0, []
         return reading
 
@@ -92,7 +100,7 @@ class Gatherer:
         return pa.record_batch(list(columns.values()), schema=SCHEMA)
 
 
-def fingerprints(jobs: Mapping[str, pa.Array] | pa.RecordBatch) -> Integers:
+def fingerprints(jobs: Mapping[str, pa.Array] | pa.RecordBatch | pa.Table) -> Integers:
     """They are stored, so the way that they are made must never change."""
     user, project, processors, wall, ended = (jobs[name] for name in FINGERPRINTED)
     numbers = (
@@ -112,6 +120,7 @@ def chunks(readings: Iterable[Reading]) -> Iterator[list[Reading]]:
         chunk.append(reading)
         pieces += len(reading.jobs) + len(reading.bad)
         size += reading.jobs.nbytes + sum(len(each.content) for each in reading.bad)
+        size += len(reading.lines.content) if reading.lines else 0
         if pieces >= _CHUNK_PIECES or size >= _CHUNK_BYTES or len(chunk) >= _CHUNK_READINGS:
             yield chunk
             chunk, pieces, size = [], 0, 0

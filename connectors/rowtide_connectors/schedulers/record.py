@@ -43,6 +43,9 @@ class BadRecord(Exception):
 class Record:
     """A format has a method for each column that it can give, by the column's name."""
 
+    has_stem = False
+    """Whether `run` gives only a stem, as it must where one run can be written with different times."""
+
     def __init__(self, fields: Mapping[str, str], machine: Machine) -> None:
         self.fields = fields
         """Its attributes, by their names in lower case."""

@@ -12,9 +12,12 @@ import pyarrow.compute as pc
 from rowtide.arrays import Integers
 from rowtide.inputs import InputBatch, Unreadable
 from rowtide_connectors.schedulers.readings import FINGERPRINTED, Reading, fingerprints
+from rowtide_connectors.schedulers.reruns import CONSULTED, Lookup, numbered
+from rowtide_connectors.schedulers.values import ZONE_STEP
 from rowtide_schemas.schema import RecordSchema
 
-COMPARED = ("run_id", "fingerprint", *FINGERPRINTED)
+_COMPARED = ("run_id", "fingerprint", *FINGERPRINTED)
+LOOKED_UP = (*_COMPARED, *CONSULTED)
 """The columns that are needed of the runs that are held."""
 
 
@@ -31,14 +34,11 @@ class Sifted:
         return iter(self.batches)
 
 
-def run_ids(chunk: Sequence[Reading]) -> list[str]:
-    return [run_id for reading in chunk for run_id in reading.jobs["run_id"].to_pylist()]
-
-
-def sift(chunk: Sequence[Reading], held: pa.Table, *, replace: bool = False) -> Sifted:
-    """`held` are the stored jobs with these run ids. With `replace`, a run's last word counts."""
-    jobs = pa.concat_batches([reading.jobs.select(COMPARED) for reading in chunk])
-    stored = _as_batch(held.select(COMPARED).cast(jobs.schema))
+def sift(chunk: Sequence[Reading], lookup: Lookup, *, replace: bool = False) -> Sifted:
+    """With `replace`, a run's last word counts."""
+    chunk, held = numbered(chunk, lookup)
+    jobs = pa.concat_batches([reading.jobs.select(_COMPARED) for reading in chunk])
+    stored = _as_batch(held.select(_COMPARED).cast(jobs.schema))
     ids, own, rows = jobs["run_id"], jobs["fingerprint"].to_numpy(), np.arange(len(jobs))
     # What each is compared with: the row that is held, or else its first mention here.
     known = pa.concat_batches([stored, jobs])
@@ -87,9 +87,13 @@ def _identity(jobs: pa.RecordBatch, row: int) -> str:
 
 def _conflict(job: dict[str, Any], rival: dict[str, Any]) -> Unreadable:
     changes = (f"{name} {job[name]}, not {rival[name]}" for name in FINGERPRINTED if job[name] != rival[name])
+    shift = (job["ended_at"] - rival["ended_at"]).total_seconds()
+    zone = (
+        "If it was written in another time zone, give --timezone. " if shift and not shift % ZONE_STEP else ""
+    )
     reason = (
         f"it is a conflicting repeat of the run {job['run_id']}, with {'; '.join(changes)}. "
-        "If this one is right, ingest it with --replace"
+        f"{zone}If this one is right, ingest it with --replace"
     )
     content = " ".join(f"{name}={job[name]}" for name in ("job_id", *FINGERPRINTED)).encode()[: 2**16]
     return Unreadable(job["source_line"], content, reason, identity=f"{job['run_id']}/{job['fingerprint']}")

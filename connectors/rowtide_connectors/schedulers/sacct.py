@@ -10,7 +10,7 @@ from rowtide_connectors.schedulers.lines import UNENDED, RecordReader, decoded
 from rowtide_connectors.schedulers.machine import Machine
 from rowtide_connectors.schedulers.record import HOLD, BadRecord, Record, first
 from rowtide_connectors.schedulers.sacct_layout import Layout
-from rowtide_connectors.schedulers.values import NUMBER, Misspelt, count, duration, signed, size
+from rowtide_connectors.schedulers.values import NUMBER, ZONE_STEP, Misspelt, count, duration, signed, size
 
 _ENDED = {
     "COMPLETED": "completed",
@@ -40,21 +40,9 @@ _UNDER_WAY |= {"REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _TIMES = ("submit", "start", "end")
 _NO_TIME = ("unknown", "none")
 _BEAR_ON_THE_CHARGE = {
-    *(
-        "jobid",
-        "jobidraw",
-        "user",
-        "group",
-        "account",
-        "partition",
-        "qos",
-        "submit",
-        "start",
-        "end",
-        "suspended",
-    ),
+    *("jobid", "jobidraw", "user", "group", "account", "partition", "qos", *_TIMES, "suspended"),
     *("elapsed", "elapsedraw", "cputime", "cputimeraw", "ncpus", "alloccpus", "nnodes", "allocnodes"),
-    *("alloctres", "reqtres", "reqmem", "maxrss"),
+    *("alloctres", "reqtres", "reqmem", "maxrss", "admincomment"),
 }
 _WHOLE_CLOCK = re.compile(r"\d:\d\d:\d\d\Z")
 _JOB_ID = re.compile(r"[0-9]+(_[0-9]+|_\[[^\]]+\]?|\+[0-9]+)?")
@@ -129,15 +117,15 @@ class SacctReader(RecordReader):
 
 
 class _Row(Record):
+    has_stem = True
+
     def __init__(self, fields: dict[str, str], machine: Machine, state: str | None) -> None:
         super().__init__(fields, machine)
         self._state = state
 
     def run(self) -> str:
-        """Ids wrap round and runs are requeued, and each of those has a new submit time."""
-        started, submitted = self.written("start"), self.written("submit")
-        times = (started or "", submitted) if submitted else (started or self.written("end"),)
-        return "/".join(map(str, (self.job["job_id"], *times)))
+        job = self.job
+        return f"{job['job_id']}/{(job['started_at'] or job['ended_at'] - job['wall_seconds']) % ZONE_STEP}"
 
     def job_id(self) -> str | None:
         return self.text("jobid", "jobidraw")

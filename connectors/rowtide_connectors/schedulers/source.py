@@ -13,7 +13,7 @@ from rowtide_connectors.following.follower import Follower
 from rowtide_connectors.following.listing import listed
 from rowtide_connectors.schedulers.jobs import COLUMNS
 from rowtide_connectors.schedulers.machine import Given, Machine
-from rowtide_connectors.schedulers.repeats import run_ids, sift
+from rowtide_connectors.schedulers.repeats import sift
 from rowtide_connectors.schedulers.watch import FINISHED_AFTER_SECONDS, POLL_SECONDS, Watch
 
 _JOBS = "jobs"
@@ -64,7 +64,7 @@ class SchedulerSource(Source):
                 while int(self.context.stored or 0) < self._inputs:
                     yield Commit(str(self._inputs))
                     time.sleep(_STORING_SECONDS)
-                batches = sift(chunk, self.context.lookup(_JOBS, run_id=run_ids(chunk))).batches
+                batches = sift(chunk, lambda ids: self.context.lookup(_JOBS, run_id=ids)).batches
             for batch in batches:
                 yield self._input(replace(batch, rows=batch.rows.select(chosen)), {})  # type: ignore[union-attr]
             if notes := watch.keep():

@@ -6,6 +6,8 @@ from decimal import ROUND_HALF_UP, Decimal
 
 LAST_TIME = 253_402_000_000
 """Late in the year 9999."""
+ZONE_STEP = 900
+"""Any two time zones differ by a multiple of this."""
 
 NUMBER = r"[0-9]{1,19}(?:\.[0-9]{1,19})?"
 _COUNT = re.compile(r"[0-9]{1,18}")

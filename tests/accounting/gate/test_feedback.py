@@ -184,6 +184,15 @@ async def test_a_job_that_is_published_again_fails_once(centre):
     assert await suspects(centre) == []
 
 
+async def test_a_job_that_was_deleted_blames_no_node(centre):
+    failures = ended("node_fail", ["n1"], users=9)
+    await publish(centre, jobs=ordinary_jobs() + failures)
+    await centre.db.execute("DELETE FROM accounting.jobs WHERE state = 'node_fail'")
+    assert await suspects(centre) == []
+    await publish(centre, jobs=failures)
+    assert await suspects(centre) == [("m1", "n1")]
+
+
 async def test_both_work_through_a_server_for_an_account_that_may_read(site):
     site.fund("physics", 10**6)
     site.db.publish("accounting.jobs", ordinary_jobs(nodes=10) + ended("node_fail", ["n1"], users=9))

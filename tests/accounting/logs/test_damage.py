@@ -33,6 +33,7 @@ LOGS = {
     "xml": records(usage(1, '<Memory storageUnit="MB">12</Memory>'), usage(2)),
 }
 FIGURES = ("run_id", "user_name", "project", "processors", "wall_seconds", "gpus", "memory_bytes", "ended_at")
+FIGURES += ("hold_id",)
 SAVINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -75,12 +76,24 @@ def test_xml_may_be_utf_16(read):
     assert figures(read(LOGS["xml"].encode("utf-16"))) == figures(read(LOGS["xml"]))
 
 
-@pytest.mark.parametrize("kind", [*LOGS, "sacct ending in a number"])
+ENDINGS = {
+    "sacct ending in a number": sacct({}, {"JobID": "8", "AllocCPUS": "128"}),
+    "sacct ending in a hold": sacct({"AdminComment": "rowtide-hold=h123"}),
+    "torque ending in an account": pbs(account=None).replace("\n", " account=physics\n"),
+    "pbs ending in a mapped attribute": pbs().replace("\n", " resources_used.width=64\n"),
+}
+
+
+@pytest.mark.parametrize("kind", [*LOGS, *ENDINGS])
 def test_a_file_cut_at_any_byte_gives_no_wrong_figure(read, kind):
-    text = LOGS.get(kind) or sacct({}, {"JobID": "8", "AllocCPUS": "128"})
-    whole = figures(read(text))
+    text, mapping = (
+        (LOGS | ENDINGS)[kind],
+        {"processors": "resources_used.width"} if "mapped" in kind else None,
+    )
+    whole = figures(read(text, mapping=mapping))
+    assert whole
     for end in range(len(text) // 2, len(text)):
-        found = figures(read(text[:end]))
+        found = figures(read(text[:end], mapping=mapping))
         assert found == whole[: len(found)], text[:end]
 
 

@@ -220,7 +220,7 @@ def test_each_appended_export_has_its_own_header(read):
 def test_local_times_follow_the_zone_and_a_run_keeps_its_id(read):
     plain, zoned = read(sacct({})).job, read(sacct({}), timezone="america/new_york").job
     assert (plain["ended_at"], zoned["ended_at"]) == (at("2024-03-05T11:00"), at("2024-03-05T16:00"))
-    assert plain["run_id"] == zoned["run_id"] == "m/7/1709632800/1709629200"
+    assert plain["run_id"] == zoned["run_id"] == "m/7/0"
 
 
 def test_a_job_may_end_in_the_hour_that_comes_twice(read):

@@ -111,6 +111,24 @@ async def test_ingesting_again_changes_nothing_suspense_included(centre, write):
     assert (await suspended(centre.db), await charged(centre)) == ([], (2, 400))
 
 
+@pytest.mark.parametrize(
+    "text", [pbs("1") + pbs("2"), sacct({}, {"JobID": "8"}), swf(1) + swf(2)], ids=range(3)
+)
+async def test_a_line_that_was_cut_off_leaves_suspense_once_it_is_whole(centre, write, text):
+    for end in (-30, -30, -8):
+        await ingest(centre, write(text[:end]))
+        [entry] = await suspended(centre.db)
+        assert "no line end" in entry["reason"]
+    await ingest(centre, write(text))
+    assert (await suspended(centre.db), (await charged(centre))[0]) == ([], 2)
+
+
+async def test_a_cut_line_stays_in_suspense_when_another_takes_its_place(centre, write):
+    await ingest(centre, write(pbs("1")[:-9]))
+    await ingest(centre, write(pbs("2")))
+    assert len(await suspended(centre.db)) == 1
+
+
 async def test_a_correction_is_not_undone_and_replace_makes_one(centre, write):
     await ingest(centre, first := write(pbs()))
     [job] = await centre.db.latest("FROM accounting.jobs")
@@ -193,11 +211,15 @@ def test_a_collector_needs_only_its_grants(server, write, tmp_path):
         "GRANT SELECT, INSERT ON accounting.jobs TO collector; GRANT SELECT ON accounting.machines TO collector",
     )
     assert "1 job, 0 repeats, 0 not jobs, 1 suspended" in admin(*command).stderr
+    for text in (pbs() + pbs("2")[:-9], pbs() + pbs("2")):
+        write(text)
+        admin(*command)
+    admin("sql", "DELETE FROM accounting.jobs WHERE job_id = '2'")
     write(pbs(user="bo"))
     assert "0 jobs, 0 repeats, 0 not jobs, 1 suspended" in admin(*command).stderr
     admin("sql", "GRANT DELETE ON accounting.jobs TO collector")
     assert "1 job (1 correction)" in admin(*command, "--replace").stderr
-    assert admin.rows("SELECT position FROM suspense(accounting.jobs)") == [{"position": 2}]
+    assert admin.rows("SELECT position FROM suspense(accounting.jobs)") == [{"position": 2}] * 2
     assert "<LocalUserId>bo<" in admin("accounting", "export").stdout
 
 
