@@ -47,7 +47,10 @@ async def test_an_export_in_another_zone_conflicts_until_the_zone_is_given(centr
 
 
 async def test_one_file_may_have_exports_in_two_zones(centre, write):
-    assert await ingest(centre, write(REQUEUED + moved(REQUEUED, hours=9))) == (3, 0, 2, 3)
+    text = sacct(run(1), run(2, "COMPLETED"))
+    assert await ingest(centre, write(text + moved(text, hours=9))) == (2, 0, 2, 2)
+    # Beside a second zone, a rerun that is just like the run before it cannot be told from it, and waits.
+    assert await ingest(centre, write(REQUEUED + moved(REQUEUED, hours=9)), machine="b") == (2, 0, 2, 4)
 
 
 @pytest.mark.parametrize(
