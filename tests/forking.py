@@ -29,6 +29,7 @@ _CONTEXT.set_forkserver_preload(
         "rowtide.log.embedded",
         "rowtide.log.kafka",
         "rowtide.remote.session",
+        "rowtide.subscriptions.stateful.subscriber",
         "rowtide_agents.worker",
         "rowtide_app.cli.loading",
         "rowtide_app.cli.running",

@@ -6,18 +6,29 @@ from pathlib import Path
 import pytest
 
 import rowtide
+from rowtide.arrays import binary
 from rowtide.engine import Engine
+from rowtide.log import Partition, Records
 from rowtide.settings import Settings
+from rowtide.suspense.reading import SuspenseSnapshot
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.worker import Worker
+from rowtide_schemas.table import TableName
 from tests.accounting.books import audit, balances, put, rows
 from tests.accounting.samples import allocation, job
 from tests.forking import COMMAND, Forked
 from tests.serving import Served
+from tests.support import eventually
+
+
+async def work_until_idle(folder):
+    engine = await Engine.open(Settings.load(url=str(folder)))
+    await Worker(engine).run_until_idle()
+    await engine.close()
 
 
 async def test_a_query_warns_until_a_worker_has_taken_every_step(centre, tmp_path, monkeypatch):
-    monkeypatch.setattr("rowtide_agents.accounting.bookkeeper._PAGE", 2)
+    monkeypatch.setattr("rowtide_agents.accounting.reviews._PAGE", 2)
     await put(centre, "jobs", *map(job, range(30)))
     await centre.catch_up()
     await put(centre, "rates", {"resource": "cpu", "since": "2000-01-01", "price": 2})
@@ -25,9 +36,7 @@ async def test_a_query_warns_until_a_worker_has_taken_every_step(centre, tmp_pat
     assert [*behind] == [{"spent": 30}]
     assert behind.warnings[0].startswith("accounting.balances may be out of date: no worker")
 
-    engine = await Engine.open(Settings.load(url=str(tmp_path / "books")))
-    await Worker(engine).run_until_idle()
-    await engine.close()
+    await work_until_idle(tmp_path / "books")
     current = await centre.db.latest("SELECT spent FROM accounting.balances")
     assert ([*current], current.warnings) == ([{"spent": 60}], [])
     [node] = (row for row in await centre.db.execute("SHOW LINEAGE") if row["kind"] == "application")
@@ -45,6 +54,8 @@ async def test_a_query_warns_until_a_worker_has_taken_every_step(centre, tmp_pat
         ("ALTER TABLE accounting.ledger SET (history_retention = '1s')", "cannot be altered"),
         ("ALTER TABLE accounting.jobs DROP COLUMN qos", "needs the column qos"),
         ("ALTER TABLE accounting.jobs ALTER processors TYPE DOUBLE", "needs the column processors"),
+        ("ALTER TABLE accounting.jobs DROP CONSTRAINT short_names", "needs the constraint short_names"),
+        ("ALTER TABLE accounting.members SET (latest_retention = '1 day')", "none can expire"),
         ("DROP TABLE accounting.rates CASCADE", "part of an application"),
         ("CREATE APPLICATION accounting", "already exists"),
         ("CREATE APPLICATION acounting", "There are: accounting"),
@@ -131,3 +142,43 @@ async def test_the_manuals_statements_run(centre):
         answer = await centre.db.execute(block)
     assert [*answer] == [{"total": 0}]
     await audit(centre)
+
+
+async def test_a_query_warns_when_only_time_has_outdated_it(centre):
+    await put(centre, "allocations", allocation("p", 10))
+    await centre.hold(
+        machine="m1", user_name="ana", project="physics", processors=1, wall_seconds=1, lasts_seconds=1
+    )
+
+    async def warns():
+        return (await centre.db.latest("FROM accounting.balances")).warnings
+
+    await eventually(warns, every=0.2)
+    current = await centre.query("SELECT held FROM accounting.balances")
+    assert ([*current], current.warnings) == ([{"held": 0}], [])
+
+
+async def test_a_view_of_an_output_warns_when_the_output_is_behind(centre, tmp_path):
+    await centre.db.execute("CREATE MATERIALIZED VIEW total AS SELECT sum(jobs) AS n FROM accounting.usage")
+    await work_until_idle(tmp_path / "books")
+    assert (await centre.db.latest("FROM total")).warnings == []
+    await put(centre, "jobs", job(1))
+    [warning] = (await centre.db.latest("FROM total")).warnings
+    assert warning.startswith("accounting.usage may be out of date")
+
+
+async def test_suspense_has_an_invalid_record_once_without_reading_the_jobs_again(
+    centre, tmp_path, monkeypatch
+):
+    engine = centre.db.backend.engine
+    topic = engine.catalog.table(TableName("accounting", "jobs")).tuples
+    await engine.log.append([Records(Partition(topic, 0), binary([b"not Avro"]))])
+    await put(centre, "jobs", job(1))
+    stages = "SELECT stage FROM suspense(accounting.jobs)"
+    assert [*await centre.db.latest(stages)] == [{"stage": "decode"}]
+    monkeypatch.setattr(SuspenseSnapshot, "_unjudged", lambda *_: pytest.fail("read again"))
+    assert await rows(centre, stages) == [("decode",)]
+    await work_until_idle(tmp_path / "books")
+    assert await rows(centre, stages) == [("decode",)]
+    activity = await centre.db.execute("SHOW ACTIVITY")
+    assert [row["suspended"] for row in activity if row["name"] == "accounting.jobs"] == [1]

@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 import rowtide
+from rowtide_agents.accounting.charges import Charges
 from tests.accounting.books import audit, balances, costs, entries, put, reasons, rows
 from tests.accounting.samples import allocation, job
 
@@ -170,7 +171,7 @@ async def test_what_is_left_expires_and_a_late_job_or_an_extension_takes_it_back
 
 
 async def test_paused_charging_loses_nothing_and_still_admits(centre, monkeypatch):
-    monkeypatch.setattr("rowtide_agents.accounting.bookkeeper._PAGE", 3)
+    monkeypatch.setattr("rowtide_agents.accounting.reviews._PAGE", 3)
     await put(centre, "allocations", allocation("p", 100))
     await put(centre, "jobs", job(0))
     await centre.catch_up()
@@ -196,9 +197,78 @@ async def test_a_job_past_a_limit_is_refused_to_its_sender(centre, bad):
         await put(centre, "jobs", job(1) | bad)
 
 
+async def test_a_site_that_would_not_fit_in_a_row_of_usage_is_refused(centre):
+    with pytest.raises(rowtide.PublishRefused, match="breaks CHECK"):
+        await put(centre, "machines", {"name": "m1", "site": "s" * 201})
+
+
 async def test_the_largest_job_and_price_stop_nothing(centre):
     await put(centre, "rates", rate("gpu", "999999999999.999999"))
     largest = {"processors": 10**8, "wall_seconds": 10**9, "memory_bytes": 2**63 - 1}
     await put(centre, "jobs", job(1) | largest, job(2) | largest | {"gpus": 10**8})
     assert await costs(centre) == {"m1/1": Decimal("27777777777777.777778")}
     assert await reasons(centre) == ["job 2: it would cost over 1,000,000,000,000,000 credits"]
+
+
+@pytest.mark.parametrize(
+    "mended", [{"project": "chemistry"}, {"machine": "m2"}, {"qos": "high"}, {"starts_on": "2025-01-01"}]
+)
+async def test_an_allocation_that_is_mended_gives_up_the_jobs_that_it_no_longer_covers(centre, mended):
+    await put(centre, "jobs", job(1))
+    await put(centre, "allocations", allocation("p", 10))
+    assert await balances(centre) == {"p": 9}
+    await put(centre, "allocations", allocation("p", 10, **mended))
+    assert await balances(centre) == {"p": 10, "project:physics": -1}
+    await put(centre, "allocations", allocation("right", 5))
+    assert await balances(centre) == {"p": 10, "right": 4}
+    await audit(centre)
+
+
+async def test_a_subproject_that_is_removed_leaves_its_jobs_with_the_parent_that_paid(centre):
+    await put(centre, "projects", {"name": "lasers", "parent": "physics"})
+    await put(centre, "allocations", allocation("p", 10))
+    await put(centre, "jobs", job(1, project="lasers"))
+    await centre.catch_up()
+    await centre.db.execute("DELETE FROM accounting.projects")
+    await put(centre, "rates", rate("cpu", 2))
+    assert await balances(centre) == {"p": 8}
+
+
+async def test_only_a_change_that_covers_an_unallocated_job_goes_through_the_charges(centre, monkeypatch):
+    await put(centre, "jobs", job(1), job(2, project="art"))
+    await centre.catch_up()
+    await put(centre, "allocations", allocation("p", 10))
+    await centre.catch_up()
+    pages, review = [], Charges.review
+    monkeypatch.setattr(Charges, "review", lambda *given: pages.append(given) or review(*given))
+    await put(centre, "projects", {"name": "lasers"})
+    await put(centre, "allocations", allocation("p", 20), allocation("a", 5, project="art", frozen=True))
+    assert (await balances(centre), pages) == ({"p": 19, "a": 5, "project:art": -1}, [])
+    await put(centre, "allocations", allocation("a", 5, project="art"))
+    assert await balances(centre) == {"p": 19, "a": 4}
+
+
+async def test_a_project_with_more_members_than_a_row_can_name_stops_nothing(centre):
+    members = ({"project": "physics", "user_name": f"{number:0200}"} for number in range(5500))
+    await put(centre, "members", *members, {"project": "physics", "user_name": "ana", "role": "pi"})
+    await put(centre, "jobs", job(1))
+    sql = "SELECT spent, list_contains(viewers, 'ana') FROM accounting.balances"
+    assert await rows(centre, sql) == [(1, True)]
+
+
+async def test_a_subproject_with_no_members_shows_its_balance_to_its_parents(centre):
+    await put(centre, "projects", {"name": "lasers", "parent": "physics"})
+    await put(centre, "members", {"project": "physics", "user_name": "ana"})
+    await put(centre, "allocations", allocation("l", 10, project="lasers"))
+    assert await balances(centre, "viewers") == {"l": ["ana"]}
+
+
+async def test_a_waiting_job_that_is_corrected_in_a_pause_has_its_entry_renewed(centre):
+    await put(centre, "rules", {"name": "r", "condition": "false"})
+    await put(centre, "jobs", job(1, source_line=1))
+    await centre.catch_up()
+    await put(centre, "pauses", {"activity": "charging"})
+    await put(centre, "jobs", job(1, source_line=2))
+    await centre.catch_up()
+    await centre.db.execute("DELETE FROM accounting.pauses")
+    assert await rows(centre, "SELECT position FROM suspense(accounting.jobs)") == [(2,)]

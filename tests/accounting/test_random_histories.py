@@ -16,7 +16,7 @@ PROJECTS, USERS, DAYS = ("a", "b"), ("ana", "bo"), [date(2024, 3, day) for day i
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ROWTIDE_TEST_SEEDS", "3"))))
 async def test_the_books_come_to_what_the_final_tables_imply(centre, monkeypatch, seed):
-    monkeypatch.setattr("rowtide_agents.accounting.bookkeeper._PAGE", 4)
+    monkeypatch.setattr("rowtide_agents.accounting.reviews._PAGE", 4)
     chance, jobs, prices = random.Random(seed), {}, {}
 
     async def publish_jobs():
@@ -60,6 +60,9 @@ async def test_the_books_come_to_what_the_final_tables_imply(centre, monkeypatch
             machine="m1", user_name=user, project=project, hold_id=str(chance.randrange(15)), **size
         )
         await centre.transfer(*chance.sample(["a1", "a2", "b1"], 2), chance.randint(1, 9))
+        await chance.choice([centre.grant, centre.withdraw])(
+            chance.choice(["a1", "b1"]), chance.randint(1, 9)
+        )
 
     steps = [publish_jobs] * 3 + [
         delete_job,

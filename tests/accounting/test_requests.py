@@ -5,6 +5,7 @@ import rowtide.aio
 from rowtide_agents.accounting.centre import Centre
 from tests.accounting.books import audit, balances, costs, entries, put, rows
 from tests.accounting.samples import allocation, job
+from tests.serving import Served
 from tests.support import eventually
 
 
@@ -88,3 +89,41 @@ async def test_transfers_and_refunds(centre):
     assert await entries(centre, "allocation:p") == kinds
     assert await rows(centre, "SELECT processor_seconds FROM accounting.usage") == [(8 * 3600,)]
     await audit(centre)
+
+
+async def test_grants_by_several_accounts_at_once_all_count_and_outlast_other_changes(tmp_path):
+    with Served(tmp_path / "log", worker=True) as server:
+        async with AsyncExitStack() as stack:
+            tokens = [server.token, server.token_for("ana"), server.token_for("bo")]
+            opening = (rowtide.aio.connect(server.url, token=token) for token in tokens)
+            centres = admin, *_ = [Centre(await stack.enter_async_context(each)) for each in opening]
+            await admin.install()
+            await admin.db.execute("GRANT INSERT ON accounting.requests TO public WHERE kind = 'grant'")
+            await put(admin, "allocations", allocation("p", 10))
+            changing = put(admin, "allocations", allocation("p", 100))
+            await asyncio.gather(changing, *(each.grant("p", 2) for each in centres * 4))
+            assert await balances(admin, "granted") == {"p": 124}
+            await hold(admin, 110)
+            assert (await admin.withdraw("p", 15)).reason == "p has only 14 that is neither spent nor held"
+            assert (await admin.withdraw("p", 14)).granted
+            assert (await admin.grant("q", 1)).reason == "there is no allocation q"
+            assert await balances(admin) == {"p": 110}
+            await audit(admin)
+
+
+async def test_a_passing_low_rate_neither_enlarges_a_refund_nor_undoes_one(centre):
+    await put(centre, "jobs", job(1, processors=10), job(2, processors=10))
+    await centre.refund("m1/1", 4)
+    await centre.refund("m1/2")
+    for price, owed in (("0.1", 0), (0, 0), (1, 6)):
+        await put(centre, "rates", {"resource": "cpu", "since": "2000-01-01", "price": price})
+        assert await costs(centre) == {"m1/1": owed, "m1/2": 0}
+    await audit(centre)
+
+
+async def test_a_transfer_cannot_move_what_earlier_jobs_have_spent(centre, monkeypatch):
+    monkeypatch.setattr("rowtide_agents.accounting.reviews._PAGE", 2)
+    await put(centre, "jobs", *map(job, range(10)))
+    await centre.catch_up()
+    await put(centre, "allocations", allocation("p", 10), allocation("c", 0, project="chemistry"))
+    assert not (await centre.transfer("p", "c", 1)).granted

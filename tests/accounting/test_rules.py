@@ -1,5 +1,10 @@
+import pytest
+
+import rowtide.aio
+from rowtide_agents.accounting.centre import Centre
 from tests.accounting.books import costs, put, reasons
 from tests.accounting.samples import job
+from tests.serving import Served
 
 
 async def test_sql_rules_see_the_job_and_the_set_up_and_change_with_no_restart(centre):
@@ -80,3 +85,40 @@ async def test_a_rule_cannot_name_a_file_outside_the_folder(centre, tmp_path, mo
     await put(centre, "rules", {"name": "r", "plugin": "../other:check"})
     await put(centre, "jobs", job(1))
     assert await reasons(centre) == ["job 1: rule r: a plug-in is named as module:function"]
+
+
+async def test_a_verdict_cannot_depend_on_which_jobs_arrive_together(centre):
+    await put(
+        centre, "rules", {"name": "r", "condition": "jobs.processors >= (SELECT max(processors) FROM jobs)"}
+    )
+    await put(centre, "jobs", job(1), job(2, processors=2))
+    assert ["cannot be worked out" in each for each in await reasons(centre)] == [True, True]
+
+
+async def test_a_long_rule_is_not_kept_whole_for_each_job_that_breaks_it(centre):
+    await put(centre, "rules", {"name": "r", "condition": f"user_name = '{'x' * 100_000}'"})
+    await put(centre, "jobs", job(1))
+    assert [len(each) for each in await reasons(centre)] == [len("job 1: ") + 1000]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [{"condition": "procesors < 8"}, {"condition": "1 IN (FROM nowhere)"}, {"condition": ""}, {"plugin": ""}],
+)
+async def test_a_rule_that_makes_no_sense_holds_back_jobs_and_does_not_stop_the_agent(centre, rule):
+    await put(centre, "rules", {"name": "r", **rule})
+    await put(centre, "jobs", job(1))
+    assert len(await reasons(centre)) == 1
+    await centre.db.execute("DELETE FROM accounting.rules")
+    assert await costs(centre) == {"m1/1": 1}
+
+
+async def test_a_rule_that_a_server_will_not_run_does_not_stop_its_agent(tmp_path):
+    with Served(tmp_path / "log", worker=True) as server:
+        async with rowtide.aio.connect(server.url, token=server.token) as db:
+            await (centre := Centre(db)).install()
+            await put(centre, "rules", {"name": "r", "condition": "EXISTS (FROM duckdb_settings())"})
+            await put(centre, "jobs", job(1))
+            assert await centre.settle() == []
+            [reason] = await reasons(centre)
+            assert "is not available" in reason

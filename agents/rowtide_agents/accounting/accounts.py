@@ -33,12 +33,18 @@ class Account:
     project: str
     allocation: Allocation | None = None
     """As it was last seen, so that one which has been deleted can still be shown."""
-    granted: Decimal = ZERO
+    former_projects: tuple[str, ...] = ()
+    added: Decimal = ZERO
+    """By requests, on top of the allocation's amount."""
     transferred: Decimal = ZERO
     spent: Decimal = ZERO
     expired: Decimal = ZERO
     held: Decimal = ZERO
     jobs: int = 0
+
+    @property
+    def granted(self) -> Decimal:
+        return self.added + (self.allocation.amount if self.allocation else ZERO)
 
     @property
     def unspent(self) -> Decimal:
@@ -80,17 +86,34 @@ class Accounts:
         self._changed.add(name)
         return self[name]
 
-    def review(self) -> None:
-        """Bring them all into line with the table of allocations, and with the date."""
-        kept = self._store.page()
+    def review(self) -> bool:
+        """Bring them all into line with the table of allocations, and with the date.
+
+        Tells whether one may no longer cover the jobs that it has paid for.
+        """
+        kept, has_narrowed = self._store.page(), False
         for allocation in self._policy.allocations.values():
-            if self[name := of_allocation(allocation.name)].allocation != allocation:
+            if (before := self[name := of_allocation(allocation.name)].allocation) != allocation:
                 account = self._changing(name)
-                if more := allocation.amount - account.granted:
+                if more := allocation.amount - (before.amount if before else ZERO):
                     self._ledger.post(Entry("grant", FUNDING, name, more, allocation.project))
+                if before and account.jobs and not allocation.includes(before):
+                    has_narrowed = True
+                    if before.project not in (allocation.project, *account.former_projects):
+                        account.former_projects += (before.project,)
                 account.project, account.allocation = allocation.project, allocation
-                account.granted = allocation.amount
         self._changed.update(name for name, each in kept.items() if each.shown != self._shown(name))
+        return has_narrowed
+
+    def disowns(self, name: str, terms: Terms) -> bool:
+        """Whether an allocation has been changed to leave out a job. Moving a subproject does not do that."""
+        if not (allocation := (account := self[name]).allocation):
+            return False
+        if account.former_projects:
+            line = self._policy.people.line_of(terms.project)
+            if allocation.project not in line and any(each in line for each in account.former_projects):
+                return True
+        return not allocation.covers(terms)
 
     def next_change(self) -> date | None:
         """The next day on which an allocation begins, or is over."""
@@ -102,9 +125,6 @@ class Accounts:
                     yield each.ends_on + timedelta(days=1)
 
         return min((day for day in days() if day > self._today), default=None)
-
-    def has_unallocated(self) -> bool:
-        return bool(self._store.page(_PROJECT, 1))
 
     def state(self, name: str) -> str:
         if (own := allocation_of(name)) is None:
@@ -124,6 +144,10 @@ class Accounts:
         self._ledger.post(
             Entry(kind, name, f"machine:{terms.machine}", amount, terms.project or None, run_id, note)
         )
+
+    def grant(self, name: str, amount: Decimal, note: str) -> None:
+        self._changing(name).added += amount
+        self._ledger.post(Entry("grant", FUNDING, name, amount, self[name].project, None, note))
 
     def transfer(self, payer: str, payee: str, amount: Decimal, note: str) -> None:
         self._changing(payer).transferred -= amount

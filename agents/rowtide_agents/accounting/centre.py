@@ -9,7 +9,7 @@ from typing import Any
 
 import rowtide
 from rowtide.aio import Connection
-from rowtide_agents.accounting.requests import Decision
+from rowtide_agents.accounting.decisions import Decision
 from rowtide_agents.accounting.tables import NAME
 from rowtide_agents.applications import catch_up
 
@@ -59,6 +59,10 @@ class Centre:
             result.warnings.append("Charging is paused, so newer jobs are not counted.")
         return result
 
+    async def settle(self) -> list[str]:
+        """Wait for the agent to take in what was acknowledged. Gives warnings if it is paused or behind."""
+        return (await self.query(f"SELECT account FROM {NAME}.balances WHERE account = ''")).warnings
+
     async def is_paused(self, activity: str) -> bool:
         return bool(
             await self.db.latest(f"SELECT activity FROM {NAME}.pauses WHERE activity = ?", [activity])
@@ -81,17 +85,26 @@ class Centre:
     async def release(self, machine: str, hold_id: str) -> Decision:
         return await self.ask("release", machine=machine, hold_id=hold_id)
 
+    async def grant(self, allocation: str, amount: Decimal | int, note: str | None = None) -> Decision:
+        """On top of the allocation's own amount."""
+        return await self.ask("grant", target=allocation, amount=amount, note=note)
+
+    async def withdraw(self, allocation: str, amount: Decimal | int, note: str | None = None) -> Decision:
+        """Take back some of what `grant` gave."""
+        await self.settle()
+        return await self.ask("withdrawal", source=allocation, amount=amount, note=note)
+
     async def transfer(
         self, source: str, target: str, amount: Decimal | int, note: str | None = None
     ) -> Decision:
+        await self.settle()
         return await self.ask("transfer", source=source, target=target, amount=amount, note=note)
 
     async def refund(
         self, run_id: str, amount: Decimal | int | None = None, note: str | None = None
     ) -> Decision:
         """All that is left of its charge, unless an amount is given."""
-        # A query of the balances waits for the jobs before it to be charged.
-        await self.query(f"SELECT account FROM {NAME}.balances WHERE account = ''")
+        await self.settle()
         return await self.ask("refund", run_id=run_id, amount=amount, note=note)
 
     async def ask(

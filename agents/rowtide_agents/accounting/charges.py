@@ -9,6 +9,7 @@ from rowtide_agents.accounting.jobs import Job
 from rowtide_agents.accounting.ledger import Kind
 from rowtide_agents.accounting.policy import Policy
 from rowtide_agents.accounting.rates import MOST_CHARGE, ZERO
+from rowtide_agents.accounting.uncovered import Uncovered
 from rowtide_agents.accounting.usage import Usage
 from rowtide_agents.applications import Turn
 
@@ -17,23 +18,22 @@ class Charge(NamedTuple):
     job: Job
     account: str
     cost: Decimal
-    refunded: Decimal = ZERO
+    refunded: Decimal | None = ZERO
+    """None once it has been refunded in full, after which it is free whatever it comes to cost."""
 
     @property
     def net(self) -> Decimal:
-        return self.cost - self.refunded
-
-    def changed(self, job: Job, account: str, cost: Decimal) -> "Charge":
-        """A job that was refunded in full stays free."""
-        refunded = cost if self.refunded and not self.net else min(self.refunded, cost)
-        return Charge(job, account, cost, refunded)
+        return ZERO if self.refunded is None else max(self.cost - self.refunded, ZERO)
 
 
 class Charges:
-    def __init__(self, turn: Turn, policy: Policy, accounts: Accounts, usage: Usage) -> None:
+    def __init__(
+        self, turn: Turn, policy: Policy, accounts: Accounts, usage: Usage, uncovered: Uncovered
+    ) -> None:
         self._policy = policy
         self._accounts = accounts
         self._usage = usage
+        self._uncovered = uncovered
         self._store = turn.store("charges", Charge)
         self.get = self._store.get
 
@@ -55,7 +55,7 @@ class Charges:
         else:
             return f"the allocation {allocations[0]} is frozen"
         if before:
-            self._adjust(run_id, before, before.changed(job, account, cost), "the job was corrected")
+            self._adjust(run_id, before, Charge(job, account, cost, before.refunded), "the job was corrected")
         else:
             self._store.put(run_id, charge := Charge(job, account, cost))
             self._post("charge", run_id, charge, 1, cost, None)
@@ -67,26 +67,31 @@ class Charges:
             self._post("adjustment", run_id, before, -1, -before.net, "the job was deleted")
 
     def refund(self, run_id: str, charge: Charge, amount: Decimal, note: str) -> None:
-        self._store.put(run_id, charge._replace(refunded=charge.refunded + amount))
+        refunded = None if amount == charge.net else charge.cost - charge.net + amount
+        self._store.put(run_id, charge._replace(refunded=refunded))
         self._post("refund", run_id, charge, 0, -amount, note)
 
     def review(self, start: str, limit: int) -> list[str]:
-        """Hold a page of them to today's rates, and move to an allocation those that had none."""
-        page = self._store.page(start, limit)
+        """Hold a page of them to today's rates, and find a payer for those that no allocation covered."""
+        page, uncovered = self._store.page(start, limit), set()
         for run_id, before in page.items():
-            job, account = before.job, before.account
+            job, account, note = before.job, before.account, "the rates changed"
             cost = min(self._policy.rates.cost(job.terms, job.size), MOST_CHARGE)
-            if allocation_of(account) is None and (allocations := self._policy.allocations_for(job.terms)):
-                payer = self._payer(allocations, cost, None)
-                account = of_allocation(payer) if payer else account
+            if self._accounts.disowns(account, job.terms):
+                account, note = of_project(job.terms.project), "its allocation no longer covers it"
+            if allocation_of(account) is None:
+                if payer := self._payer(self._policy.allocations_for(job.terms), cost, None):
+                    account, note = of_allocation(payer), "an allocation now covers it"
+                else:
+                    uncovered.add(job.terms)
             if (account, cost) != (before.account, before.cost):
-                note = "the rates changed" if account == before.account else "an allocation now covers it"
-                self._adjust(run_id, before, before.changed(job, account, cost), note)
+                self._adjust(run_id, before, before._replace(account=account, cost=cost), note)
+        self._uncovered.add(uncovered)
         return list(page)
 
     def _payer(self, allocations: Sequence[str], cost: Decimal, held_on: str | None) -> str | None:
         """The job has run, so one pays even if none can afford it."""
-        thawed = [each for each in allocations if not self._policy.allocations[each].frozen]
+        thawed = self._policy.thawed(allocations)
         if held_on in thawed:
             return held_on
         able = (each for each in thawed if self._accounts[of_allocation(each)].free >= cost)

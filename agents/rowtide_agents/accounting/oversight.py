@@ -1,6 +1,7 @@
 """What an administrator looks at: the jobs that wait, whether the books agree, and an account's entries."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -67,12 +68,12 @@ async def books(centre: Centre) -> Books:
 
 async def waiting(centre: Centre) -> rowtide.Result:
     """How many jobs wait for each reason, with the run id of one."""
-    await settle(centre)
+    await centre.settle()
     return await centre.db.latest(_REASONS)
 
 
 async def why_waiting(centre: Centre, run_id: str) -> str | None:
-    await settle(centre)
+    await centre.settle()
     found = await centre.db.latest(f"FROM ({_WAITING}) WHERE run_id = ?", [run_id])
     return next((row["reason"] for row in found), None)
 
@@ -83,9 +84,11 @@ async def unreadable(centre: Centre) -> int:
     return int(row["n"])
 
 
-async def settle(centre: Centre) -> list[str]:
-    """Wait for the agent, as a query of suspense does not. Gives warnings if it is paused or behind."""
-    return (await centre.query(f"SELECT account FROM {NAME}.balances WHERE account = ''")).warnings
+async def has_plugins(centre: Centre) -> bool:
+    """Their files can change with nothing in the log to show it."""
+    with suppress(rowtide.NotFound, rowtide.Forbidden):
+        return bool(await centre.db.latest(f"SELECT 1 FROM {NAME}.rules WHERE plugin IS NOT NULL LIMIT 1"))
+    return False
 
 
 async def statement(

@@ -2,12 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import Any
 
 from rowtide_agents.accounting.jobs import Terms
 from rowtide_agents.accounting.tables import ANY
 
 Rows = Iterable[Mapping[str, Any]]
+
+# A row of usage or balances holds both lists, and may be 1 MB.
+_MOST_PARENTS = 100
+_MOST_VIEWERS_BYTES = 800_000
 
 
 class People:
@@ -28,7 +33,11 @@ class People:
         line = [project]
         while (parent := self._projects.get(line[-1], {}).get("parent")) and parent not in line:
             line.append(parent)
-        return line
+        return line[: _MOST_PARENTS + 1]
+
+    def _staffed(self, line: list[str]) -> str:
+        """A subproject with no members of its own has its parent's."""
+        return next((each for each in line if each in self._machines), line[0])
 
     def refusal(self, terms: Terms) -> str | None:
         """Why this user may not charge this project on this machine."""
@@ -37,9 +46,7 @@ class People:
             return None
         if not (user and project):
             return f"it names no {'project' if user else 'user'}"
-        line = self.line_of(project)
-        # A subproject with no members of its own has its parent's.
-        nearest = next((each for each in line if each in self._machines), None)
+        nearest = self._staffed(line := self.line_of(project))
         through = (each for each in line if each == nearest or user in self._investigators.get(each, ()))
         machines = set[str]().union(*(self._machines[each].get(user, ()) for each in through))
         if not machines:
@@ -63,14 +70,16 @@ class People:
         return self._viewers(project, own)
 
     def viewers_of_balance(self, project: str) -> list[str]:
-        return self._viewers(project, self._machines.get(project, ()))
+        return self._viewers(project, self._machines.get(self._staffed(self.line_of(project)), ()))
 
     def _viewers(self, project: str, others: Iterable[str]) -> list[str]:
-        """Accounts' names match in any letter case."""
+        """Accounts' names match in any letter case. Where room is short, PIs and auditors come first."""
         leaders = (name for each in self.line_of(project) for name in self._investigators.get(each, ()))
         active = (
             name
-            for name in (*leaders, *self._auditors, *others)
+            for name in (*leaders, *sorted(self._auditors), *others)
             if self._users.get(name, {}).get("active", True)
         )
-        return sorted({name.lower() for name in active})
+        names = dict.fromkeys(name.lower() for name in active)
+        sizes = accumulate(len(name.encode()) + 3 for name in names)
+        return sorted(name for name, size in zip(names, sizes, strict=True) if size <= _MOST_VIEWERS_BYTES)

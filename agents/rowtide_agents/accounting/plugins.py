@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from rowtide.errors import InputError
+from rowtide.pandas_hiding import reveal_pandas
 
 Check = Callable[[Mapping[str, Any]], object]
 
@@ -43,6 +44,7 @@ def load(name: str) -> Check:
 
 @lru_cache(64)
 def _module(path: Path, source: bytes) -> ModuleType:
+    reveal_pandas()
     # Importing would go by the file's time and size, and miss a quick edit.
     module = ModuleType(f"rowtide_plugin_{path.stem}")
     sys.modules[module.__name__] = module

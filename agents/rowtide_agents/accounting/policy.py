@@ -1,11 +1,11 @@
 """All that a centre has laid down, as of one step."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rowtide_agents.accounting.jobs import Terms
 from rowtide_agents.accounting.people import People
@@ -27,9 +27,19 @@ class Allocation(NamedTuple):
     overdraft: Decimal
     frozen: bool
 
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Allocation":
+        return cls._make(map(row.get, cls._fields))
+
     def covers(self, terms: Terms) -> bool:
         is_in_place = self.machine in (ANY, terms.machine) and self.qos in (ANY, terms.qos)
         return is_in_place and self.starts_on <= terms.day <= self.ends_on
+
+    def includes(self, other: "Allocation") -> bool:
+        """Whether it covers every job that the other does."""
+        is_in_place = self.machine in (ANY, other.machine) and self.qos in (ANY, other.qos)
+        is_in_time = self.starts_on <= other.starts_on and other.ends_on <= self.ends_on
+        return self.project == other.project and is_in_place and is_in_time
 
 
 class Verdict(NamedTuple):
@@ -46,9 +56,7 @@ class Policy:
         self.rates = Rates(rows["rates"])
         self.rules = [Rule(*map(row.get, Rule._fields)) for row in rows["rules"]]
         self.is_paused = any(row["activity"] == "charging" for row in rows["pauses"])
-        self.allocations = {
-            row["name"]: Allocation(*map(row.get, Allocation._fields)) for row in rows["allocations"]
-        }
+        self.allocations = {row["name"]: Allocation.of(row) for row in rows["allocations"]}
         self._of_project = defaultdict[str, list[Allocation]](list)
         for each in sorted(self.allocations.values(), key=_preference):
             self._of_project[each.project].append(each)
@@ -64,6 +72,9 @@ class Policy:
             if found := tuple(each.name for each in self._of_project.get(project, ()) if each.covers(terms)):
                 return found
         return ()
+
+    def thawed(self, allocations: Iterable[str]) -> list[str]:
+        return [each for each in allocations if not self.allocations[each].frozen]
 
     def _verdict(self, terms: Terms) -> Verdict:
         if refusal := self.people.refusal(terms):

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from rowtide_agents.accounting.accounts import Accounts, allocation_of, of_allocation
 from rowtide_agents.accounting.charges import Charges
+from rowtide_agents.accounting.decisions import Decision
 from rowtide_agents.accounting.holds import Hold, Holds
 from rowtide_agents.accounting.jobs import Size, Terms
 from rowtide_agents.accounting.policy import Policy
@@ -23,18 +24,11 @@ _NEEDED = {
     "quote": _JOB,
     "hold": _JOB,
     "release": ("machine", "hold_id"),
+    "grant": ("target", "amount"),
+    "withdrawal": ("source", "amount"),
     "transfer": ("source", "target", "amount"),
     "refund": ("run_id",),
 }
-
-
-class Decision(NamedTuple):
-    granted: bool
-    reason: str | None = None
-    hold_id: str | None = None
-    allocation: str | None = None
-    amount: Decimal | None = None
-    available: Decimal | None = None
 
 
 def _refused(reason: str, **details: Any) -> Decision:
@@ -65,14 +59,20 @@ class Requests:
         self._turn.publish("decisions", rows)
 
     def _decide(self, request: Request, asker: str | None) -> Decision:
-        if (kind := request["kind"]) not in _NEEDED:
-            return _refused("no request is of that kind")
+        kind = request["kind"]
         if missing := [name for name in _NEEDED[kind] if request[name] is None]:
             return _refused(f"a {kind} needs {' and '.join(missing)}")
+        for name in (request[each] for each in ("source", "target") if each in _NEEDED[kind]):
+            if name not in self._policy.allocations:
+                return _refused(f"there is no allocation {name}")
         note = ": ".join(filter(None, (asker, request["note"])))
         match kind:
             case "release":
                 return self._release(request)
+            case "grant":
+                return self._grant(request["target"], request["amount"], note)
+            case "withdrawal":
+                return self._withdraw(request["source"], request["amount"], note)
             case "transfer":
                 return self._transfer(request, note)
             case "refund":
@@ -91,11 +91,7 @@ class Requests:
         if not allocations:
             return Decision(True, amount=cost)
         before = self._holds.get(terms.machine, hold_id := request["hold_id"] or request["request_id"])
-        rooms = {
-            name: self._room(name, before)
-            for name in allocations
-            if not self._policy.allocations[name].frozen
-        }
+        rooms = {name: self._room(name, before) for name in self._policy.thawed(allocations)}
         if not rooms:
             return _refused(
                 f"the allocation {allocations[0]} is frozen", allocation=allocations[0], amount=cost
@@ -126,17 +122,31 @@ class Requests:
         self._holds.release(hold)
         return Decision(True, None, hold.hold_id, hold.allocation, hold.amount)
 
+    def _grant(self, allocation: str, amount: Decimal, note: str) -> Decision:
+        self._accounts.grant(of_allocation(allocation), amount, note)
+        return Decision(True, allocation=allocation, amount=abs(amount))
+
+    def _withdraw(self, allocation: str, amount: Decimal, note: str) -> Decision:
+        if (added := self._accounts[of_allocation(allocation)].added) < amount:
+            return _refused(f"{allocation} has been granted only {_shown(added)} beyond its amount")
+        if lack := self._lack(allocation, amount):
+            return _refused(lack)
+        return self._grant(allocation, -amount, note)
+
+    def _lack(self, allocation: str, amount: Decimal) -> str | None:
+        if (free := self._accounts[of_allocation(allocation)].free) >= amount:
+            return None
+        return f"{allocation} has only {_shown(max(free, ZERO))} that is neither spent nor held"
+
     def _transfer(self, request: Request, note: str) -> Decision:
         source, target, amount = request["source"], request["target"], request["amount"]
         for name in (source, target):
-            if name not in self._policy.allocations:
-                return _refused(f"there is no allocation {name}")
             if (state := self._accounts.state(of_allocation(name))) not in ("active", "future"):
                 return _refused(f"the allocation {name} is {state}")
         if source == target:
             return _refused("a transfer needs two allocations")
-        if (free := self._accounts[of_allocation(source)].free) < amount:
-            return _refused(f"{source} has only {_shown(max(free, ZERO))} that is neither spent nor held")
+        if lack := self._lack(source, amount):
+            return _refused(lack)
         self._accounts.transfer(of_allocation(source), of_allocation(target), amount, note)
         return Decision(True, allocation=source, amount=amount)
 

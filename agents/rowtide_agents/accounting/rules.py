@@ -8,12 +8,16 @@ from zlib import crc32
 import numpy as np
 import pyarrow as pa
 
-from rowtide.errors import InputError, QueryError
+from rowtide.errors import InputError, LimitExceeded, NotFound, QueryError
 from rowtide.output import to_dicts
-from rowtide.sql.duck import Aborted
+from rowtide.sql.duck import Aborted, Refused
 from rowtide_agents.accounting import plugins
 
+JUDGED = "_judged"
+"""The jobs of one step. A rule cannot query them as `jobs`, or its verdict would depend on their company."""
 _ROW = "_row"
+_LONGEST_REASON = 1000
+"""Each job that waits has a copy."""
 _MOST_PROBES = 200
 """Of one rule in one step, to find the jobs on which it raises an error."""
 
@@ -33,8 +37,8 @@ def breaches(rules: Sequence[Rule], rows: pa.RecordBatch, query: Query) -> dict[
     """By row, the first rule that it breaks."""
     found: dict[int, str] = {}
     for rule in rules if len(rows) else ():
-        broken = _by_plugin(rule, rows) if rule.plugin else _by_condition(rule, rows, query)
-        found = {row: f"rule {rule.name}: {reason}" for row, reason in broken} | found
+        broken = _by_plugin(rule, rows) if rule.condition is None else _by_condition(rule, rows, query)
+        found = {row: f"rule {rule.name}: {reason}"[:_LONGEST_REASON] for row, reason in broken} | found
     return found
 
 
@@ -51,7 +55,7 @@ def plugin_digests(rules: Sequence[Rule]) -> list[int | None]:
 
 def breakers_sql(condition: str) -> str:
     """Like a CHECK, it lets NULL pass. The line breaks end any comment."""
-    return f"SELECT {_ROW} FROM jobs WHERE (\n{condition}\n) IS FALSE"
+    return f"SELECT {_ROW} FROM {JUDGED} AS jobs WHERE (\n{condition}\n) IS FALSE"
 
 
 def _by_condition(rule: Rule, rows: pa.RecordBatch, query: Query) -> Iterator[tuple[int, str]]:
@@ -60,11 +64,12 @@ def _by_condition(rule: Rule, rows: pa.RecordBatch, query: Query) -> Iterator[tu
     while parts:
         part, probes = parts.pop(), probes + 1
         try:
-            yield from ((row, reason) for row in query(sql, jobs=part)[0].to_pylist())
-        except Aborted:
-            raise
-        except QueryError as error:
-            if (half := len(part) // 2) and probes < _MOST_PROBES:
+            yield from ((row, reason) for row in query(sql, **{JUDGED: part})[0].to_pylist())
+        except (QueryError, NotFound, LimitExceeded) as error:
+            is_the_rules = isinstance(error, Refused | NotFound | LimitExceeded)
+            if isinstance(error, Aborted) and not is_the_rules:
+                raise
+            if not is_the_rules and (half := len(part) // 2) and probes < _MOST_PROBES:
                 parts += [part[half:], part[:half]]
             else:
                 yield from ((row, f"it cannot be worked out: {error}") for row in part[_ROW].to_pylist())

@@ -31,7 +31,7 @@ STREAMS = {
         processors BIGINT, gpus BIGINT, memory_bytes BIGINT, disk_bytes BIGINT, wall_seconds BIGINT,
         jobs INTEGER CHECK (jobs > 0), lasts_seconds INTEGER CHECK (lasts_seconds > 0),
         source TEXT, target TEXT, run_id TEXT, amount {_CREDITS} CHECK (amount > 0), note TEXT,
-        CHECK (kind IN ('quote', 'hold', 'release', 'transfer', 'refund')), {_SIZES},
+        CHECK (kind IN ('quote', 'hold', 'release', 'grant', 'withdrawal', 'transfer', 'refund')), {_SIZES},
         CHECK (length(run_id) <= {jobs.MOST_RUN_ID_LENGTH}), CHECK (length(note) <= 2000),
         {_names(*_OF_A_JOB, "request_id", "source", "target")}""",
 }
@@ -39,7 +39,7 @@ STREAMS = {
 REFERENCES = {
     "sites": "name TEXT PRIMARY KEY, title TEXT",
     "machines": f"""name TEXT PRIMARY KEY, site TEXT, timezone TEXT, log_format TEXT, log_columns TEXT,
-        mapping MAP(TEXT, TEXT), {_names("name")}""",
+        mapping MAP(TEXT, TEXT), {_names("name", "site")}""",
     "users": f"""name TEXT PRIMARY KEY, full_name TEXT, email TEXT, site TEXT,
         role TEXT NOT NULL DEFAULT 'user' CHECK (role IN ('user', 'staff', 'auditor')),
         active BOOLEAN NOT NULL DEFAULT true, {_names("name")}""",

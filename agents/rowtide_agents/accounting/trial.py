@@ -7,10 +7,10 @@ from rowtide.errors import InputError, NotFound, QueryError
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.user_words import user_words
 from rowtide_agents.accounting.centre import Centre
-from rowtide_agents.accounting.rules import breakers_sql
+from rowtide_agents.accounting.rules import JUDGED, breakers_sql
 from rowtide_agents.accounting.tables import NAME, REFERENCES
 
-_JOBS = f"jobs AS MATERIALIZED (SELECT *, 0 AS _row FROM history({NAME}.jobs) LIMIT 1000)"
+_JOBS = f"{JUDGED} AS MATERIALIZED (SELECT *, 0 AS _row FROM history({NAME}.jobs) LIMIT 1000)"
 
 
 async def try_condition(centre: Centre, condition: str) -> tuple[int, int]:
@@ -18,7 +18,7 @@ async def try_condition(centre: Centre, condition: str) -> tuple[int, int]:
     try:
         read = _references(breakers := breakers_sql(condition))
         given = f"WITH {', '.join([_JOBS, *(f'{name} AS (FROM {NAME}.{name})' for name in read)])}"
-        verdicts = await centre.db.latest(f"{given} SELECT (\n{condition}\n) FROM jobs")
+        verdicts = await centre.db.latest(f"{given} SELECT (\n{condition}\n) FROM {JUDGED} AS jobs")
         if not pa.types.is_boolean(verdicts.schema.types[0]):
             raise QueryError("It must be true or false of a job, as in: processors <= 512")
         return len(verdicts), len(await centre.db.latest(f"{given} FROM ({breakers})"))
@@ -31,7 +31,7 @@ def _references(sql: str) -> list[str]:
     tree = parse_one(sql).tree
     if user_words(tree) or tree.find(exp.CurrentUser, exp.SessionUser):
         raise QueryError("A job's user is user_name. In SQL, user is whoever runs the query.")
-    own = {"jobs", *(each.alias.lower() for each in tree.find_all(exp.CTE))}
+    own = {JUDGED, *(each.alias.lower() for each in tree.find_all(exp.CTE))}
     tables = [each for each in tree.find_all(exp.Table) if not isinstance(each.this, exp.GenerateSeries)]
     for table in tables:
         if table.db or table.name.lower() not in {*own, *REFERENCES}:

@@ -32,7 +32,7 @@ class Waiting:
         return {each for each in wanted if self._store.get(each)}
 
     def set_aside(self, run_id: str, frozen: bytes | None) -> None:
-        self._store.put(run_id, (self._store.get(run_id) or Waiter(None))._replace(frozen=frozen))
+        self._store.put(run_id, Waiter(frozen, (self._store.get(run_id) or Waiter(None)).entry_id))
 
     def suspend(self, run_id: str, arrivals: Arrivals, row: int, reason: str) -> None:
         before, frozen = self._store.get(run_id) or Waiter(None), arrivals.frozen(row)

@@ -3,21 +3,17 @@
 import asyncio
 import random
 from contextlib import suppress
-from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
 from rowtide.aio import Connection
-from rowtide.applications.progress import Goal, prompt
+from rowtide.applications.progress import Goal, is_due, prompt
 from rowtide.catalog.applications import Installed
-from rowtide.changelog import StateEntry
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
-from rowtide.log import Partition
 from rowtide.session import Session
 from rowtide.tasks import cancel_all
 from rowtide.views.progress import looks
 from rowtide_agents.applications.agent import ApplicationAgent
-from rowtide_agents.applications.turn import DUE
 from rowtide_agents.runner import Task
 
 _FIRST_RETREAT_SECONDS = 0.5
@@ -40,7 +36,7 @@ async def catch_up(db: Connection, name: str, output: str | None = None, *, afre
         application = engine.catalog.applications.find(name)
         if not application or await engine.heartbeats.any_worker():
             return
-        if output not in application.answers and (afresh or await _is_due(engine, application)):
+        if output not in application.answers and (afresh or await is_due(engine.log, application)):
             await engine.log.append([prompt(application)])
         goal, retreat = Goal(engine.log, application, output), _FIRST_RETREAT_SECONDS
         while not await goal.is_reached() and not await engine.heartbeats.any_worker():
@@ -52,11 +48,6 @@ async def catch_up(db: Connection, name: str, output: str | None = None, *, afre
                 async with asyncio.timeout(random.uniform(retreat, 2 * retreat)):
                     await _reach(goal)
             retreat = min(2 * retreat, _LONGEST_RETREAT_SECONDS)
-
-
-async def _is_due(engine: Engine, application: Installed) -> bool:
-    due = await StateEntry(engine.log, Partition(application.changelog, 0), DUE).value()
-    return bool(due and datetime.fromisoformat(due.decode()) <= datetime.now(UTC))
 
 
 async def _run(engine: Engine, application: Installed, goal: Goal) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rowtide import headers
 from rowtide.applications.finding import Blueprint
-from rowtide.applications.progress import prompt
+from rowtide.applications.progress import DUE, prompt
 from rowtide.arrays import Integers, binary, pick
 from rowtide.catalog import Table
 from rowtide.catalog.applications import Installed
@@ -32,8 +32,6 @@ from rowtide_schemas.keys import encode_keys
 T = TypeVar("T")
 Rows: TypeAlias = pa.RecordBatch | Sequence[Mapping[str, Any]]
 
-DUE = b"\xffdue"
-"""The state's key for when the agent next has work with no input. It sorts last, so it is quick to find."""
 _TIME_BYTES = 8
 
 
@@ -102,15 +100,21 @@ class Turn:
         self._state = state
         self._stores: list[Store[Any]] = []
         self._records: list[Records] = []
+        self._arrivals = {name: list(self._read(table)) for name, table in application.streams.items()}
 
     def store(self, name: str, kind: type[T]) -> Store[T]:
         self._stores.append(store := Store(self._state, name, kind))
         return store
 
-    def arrivals(self, stream: str) -> Iterator[Arrivals]:
-        table = self._application.streams[stream]
+    def arrivals(self, stream: str) -> list[Arrivals]:
+        return self._arrivals[stream]
+
+    def _read(self, table: Table) -> Iterator[Arrivals]:
+        """It suspends invalid records as the table's own agent will, so that no query need look for them."""
         for batch, times, _ in self._deliveries[table.tuples]:
             tuples = self._engine.tuples.read(table, batch)
+            if tuples.rejected:
+                self._enter(table, entries.of_rejected(tuples))
             origins, values = headers.origin_text(tuples.origins()), pick(batch.values, tuples.records)
             yield Arrivals(tuples.rows, tuples.deleted, origins, values, times[tuples.records])
 
@@ -170,9 +174,14 @@ class Turn:
                 }
                 for each in suspensions
             ]
-            batch = pa.RecordBatch.from_pylist(rows, entries.ENTRY.arrow)
-            encoded = entries.encode(batch, self._engine.catalog.registry)
-            self._records.append(entries.records(self._application.streams[stream], *encoded))
+            self._enter(
+                self._application.streams[stream], pa.RecordBatch.from_pylist(rows, entries.ENTRY.arrow)
+            )
+
+    def _enter(self, table: Table, suspended: pa.RecordBatch) -> None:
+        self._records.append(
+            entries.records(table, *entries.encode(suspended, self._engine.catalog.registry))
+        )
 
     def release(self, stream: str, ids: Sequence[str]) -> None:
         if ids:

@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from rowtide.aio import Connection
@@ -13,7 +13,7 @@ from rowtide_app.demo.grid import OWNERS, Job, Site
 
 Row = dict[str, Any]
 
-JOBS = "accounting.jobs"
+JOBS, ALLOCATIONS = "accounting.jobs", "accounting.allocations"
 CHARGE_ONE_JOB_IN = 10
 """Books are kept for ever, and the demo may be left running."""
 
@@ -28,13 +28,14 @@ class Books:
     def __init__(self, chance: random.Random) -> None:
         self._chance = chance
         self._numbers = itertools.count(1)
+        self._last_day = date.max
 
     def job(self, job: Job, ended_at: datetime) -> Row:
         return self._job(job.owner, job.site, job.cpus, job.seconds_run, ended_at)
 
     async def set_up(self, db: Connection, sites: list[Site], now: datetime) -> None:
         await Centre(db).install()
-        first, last = (now.date() + timedelta(days) for days in (-_PAST_DAYS - 1, _DAYS_LEFT))
+        first = now.date() - timedelta(_PAST_DAYS + 1)
         tables = {
             "sites": [{"name": region} for region in {site.region for site in sites}],
             "machines": [{"name": site.name, "site": site.region} for site in sites],
@@ -44,22 +45,27 @@ class Books:
                 {"machine": machine, "resource": "cpu", "since": first, "price": price}
                 for machine, price in _PRICES.items()
             ],
-            "allocations": [
-                {
-                    "name": f"{name}-main",
-                    "project": name,
-                    "amount": amount,
-                    "starts_on": first,
-                    "ends_on": last,
-                }
-                for name, amount in _ALLOCATIONS.items()
-            ],
+            "allocations": self._allocate(first, "main"),
             "jobs": [*self._past(sites, now), *self._strangers(sites[0], now)],
             "requests": [_hold(name, sites[1], 64 * share) for name, share in OWNERS.items()],
         }
         for table, rows in tables.items():
             await db.publish(f"accounting.{table}", rows)
         await db.execute(accounting_metrics.SQL)
+
+    def renewals(self, now: datetime) -> list[Row]:
+        """Without these, every job would in the end wait in suspense."""
+        if now.date() < self._last_day:
+            return []
+        return self._allocate(first := self._last_day + timedelta(1), str(first))
+
+    def _allocate(self, first: date, label: str) -> list[Row]:
+        self._last_day = first + timedelta(_PAST_DAYS + 1 + _DAYS_LEFT)
+        period = {"starts_on": first, "ends_on": self._last_day}
+        return [
+            {"name": f"{name}-{label}", "project": name, "amount": amount, **period}
+            for name, amount in _ALLOCATIONS.items()
+        ]
 
     def _past(self, sites: list[Site], now: datetime) -> Iterator[Row]:
         """Fewer and larger than the live ones, and fewer still at weekends."""

@@ -65,6 +65,8 @@ class Scenario:
         for table, every in _PUBLISH_EVERY_SECONDS.items():
             if second % every == 0 and (rows := self._reports.take(table)):
                 await self._attempt(table, db.publish(table, rows, on_error="suspend"))
+        if renewals := self._reports.books.renewals(now):
+            await self._attempt(books.ALLOCATIONS, db.publish(books.ALLOCATIONS, renewals))
         if second % 2 == 0:
             await self._attempt(_LOAD, db.publish(_LOAD, [_machine_load(now)], on_error="suspend"))
         if second % 5 == 0:

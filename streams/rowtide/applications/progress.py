@@ -2,21 +2,31 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from rowtide.access.access import Access
 from rowtide.arrays import binary
 from rowtide.catalog import Table
 from rowtide.catalog.applications import Installed
+from rowtide.changelog import StateEntry
 from rowtide.engine import Engine
 from rowtide.log import Log, Partition, Positions, Records
 from rowtide.views.health import Trouble, trouble_of_agent
 from rowtide.views.progress import goal_of, looks, short_of
 
+DUE = b"\xffdue"
+"""The state's key for when the agent next has work with no input. It sorts last, so it is quick to find."""
 _LAST_LOOK_SECONDS = 1.0
 
 
 def prompt(application: Installed) -> Records:
     return Records(Partition(application.prompts, 0), binary([b""]))
+
+
+async def is_due(log: Log, application: Installed) -> bool:
+    """Whether time alone calls for a step."""
+    due = await StateEntry(log, Partition(application.changelog, 0), DUE).value()
+    return bool(due and datetime.fromisoformat(due.decode()) <= datetime.now(UTC))
 
 
 class Goal:
@@ -48,13 +58,20 @@ async def staleness(engine: Engine, table: Table, access: Access, deadline: floa
     with suppress(TimeoutError):
         async with asyncio.timeout_at(max(deadline, loop.time()) + _LAST_LOOK_SECONDS):
             async for _ in looks():
-                if await goal.is_reached():
+                if await goal.is_reached() and not await _is_overdue(engine, application, table):
                     return None
                 if (
                     trouble := await trouble_of_agent(engine, application.agent_id)
                 ) or loop.time() > deadline:
                     break
     return f"{table.name} may be out of date: {_cause(application, trouble, access)}"
+
+
+async def _is_overdue(engine: Engine, application: Installed, output: Table) -> bool:
+    """A worker would take the step within a second."""
+    if output.name.table in application.answers or await engine.heartbeats.any_worker():
+        return False
+    return await is_due(engine.log, application)
 
 
 def _cause(application: Installed, trouble: Trouble | None, access: Access) -> str:

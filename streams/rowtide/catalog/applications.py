@@ -8,8 +8,7 @@ from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.table import Table
 from rowtide.errors import AlreadyExists, QueryError
 from rowtide.log import Topic
-from rowtide_schemas.schema import RecordSchema
-from rowtide_schemas.table import TableName
+from rowtide_schemas.table import TableDefinition, TableName
 
 CHANGELOG, PROMPTS = "application-changelog", "application-prompts"
 """Roles among the topics of its first output. Each record of the second asks for one more step."""
@@ -71,8 +70,15 @@ class ApplicationEntries:
         return self._load(self._journal.get(_key(name)))
 
     def writer_of(self, table: Table) -> Installed | None:
+        return self._having("outputs", table)
+
+    def reader_of(self, table: Table) -> Installed | None:
+        """The one that is given each of its tuples."""
+        return self._having("streams", table)
+
+    def _having(self, part: str, table: Table) -> Installed | None:
         stored = self._journal.get(_key(table.name.database))
-        return self._load(stored) if stored and table.name.table in stored["outputs"] else None
+        return self._load(stored) if stored and table.name.table in stored[part] else None
 
     def _load(self, stored: Mapping[str, Any] | None) -> Installed | None:
         if not stored or stored["state"] != "ready":
@@ -120,15 +126,21 @@ class ApplicationEntries:
                 f"{name} is part of an application. DROP DATABASE {name.database} CASCADE removes it all."
             )
 
-    def refuse_altering(self, table: Table, schema: RecordSchema) -> None:
+    def refuse_altering(self, table: Table, definition: TableDefinition) -> None:
         """Inputs may gain columns and checks."""
         if self.writer_of(table):
             raise QueryError(f"An agent keeps {table.name}, which cannot be altered.")
         if self._is_part(self._journal.get(_key(table.name.database)), table.name):
-            kept = {(each.name, each.sql_type, each.nullable) for each in schema.columns}
-            for own in table.versions[0].definition.schema.columns:
+            kept = {(each.name, each.sql_type, each.nullable) for each in definition.schema.columns}
+            first = table.versions[0].definition
+            for own in first.schema.columns:
                 if (own.name, own.sql_type, own.nullable) not in kept:
                     raise QueryError(f"An agent needs the column {own.name} of {table.name} as it is.")
+            for check in first.checks:
+                if check not in definition.checks:
+                    raise QueryError(f"An agent needs the constraint {check.name} of {table.name}.")
+            if definition.options.latest_retention:
+                raise QueryError(f"An agent goes by every row of {table.name}, so none can expire.")
 
     def _is_part(self, stored: Mapping[str, Any] | None, name: TableName) -> bool:
         if not stored or stored["state"] == "dropping":

@@ -303,7 +303,7 @@ class Catalog:
     def _define(self, draft: Draft, table: Table, definition: TableDefinition) -> None:
         before = draft.get(table_key(table.name))
         if definition != table.definition:
-            self.applications.refuse_altering(table, definition.schema)
+            self.applications.refuse_altering(table, definition)
             definition.validate_after([version.definition for version in table.versions])
             self.views.require_unharmed(draft, table, definition)
             self.archives.refuse_breaking(draft, table, definition)

@@ -165,3 +165,8 @@ def archive_warnings(
                     )
                 )
     return list(dict.fromkeys(warnings))
+
+
+def archive_of(catalog: Catalog, scan: Scan) -> Archive | None:
+    """The one that is read before the log."""
+    return catalog.archives.whole(scan.table) if scan.reading in ("history", "continuous") else None

@@ -19,6 +19,10 @@ class Aborted(QueryError):
     """A query was stopped for a reason that says nothing about its rows."""
 
 
+class Refused(Aborted):
+    """The SQL was not run."""
+
+
 class Stream(Protocol):
     """Batches that DuckDB may read more than once, from any thread, and may leave unfinished."""
 

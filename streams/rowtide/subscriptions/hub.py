@@ -23,7 +23,6 @@ from rowtide.subscriptions.outline import NeedsState
 from rowtide.subscriptions.parcels import Depot
 from rowtide.subscriptions.planner import Planner, Query
 from rowtide.subscriptions.starting import starting_token, stateful_starting_token
-from rowtide.subscriptions.stateful.subscriber import StatefulSubscriber, compile_order
 from rowtide.subscriptions.subscriber import Order, Services, Subscriber
 from rowtide.subscriptions.tokens import Token
 from rowtide.subscriptions.workers import Workers
@@ -142,6 +141,9 @@ class Hub:
         return kind(self._services, order, interest, token, warnings, self._forget)
 
     async def _open_stateful(self, order: Order, since: int | None, resume: Token | None) -> Subscriber:
+        # The compiler is slow to import, and few programs come here.
+        from rowtide.subscriptions.stateful.subscriber import StatefulSubscriber, compile_order
+
         with self._counted_as_stateful(order):
             compiled = await compile_order(self._services, order)
             scans, durable = compiled.scans, self._named(order)

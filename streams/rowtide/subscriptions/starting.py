@@ -8,13 +8,12 @@ from rowtide.engine import Engine
 from rowtide.errors import BadToken, TokenExpired
 from rowtide.log import Log
 from rowtide.log.leaps import any_lost
-from rowtide.queries.archived import archive_warnings
+from rowtide.queries.archived import archive_of, archive_warnings
 from rowtide.queries.sources import history_starts
 from rowtide.queries.visibility import Horizon, expiry_warnings
 from rowtide.sql.plan import Scan
 from rowtide.subscriptions.durable import Durable
 from rowtide.subscriptions.entries import View
-from rowtide.subscriptions.stateful.reading import archive_of
 from rowtide.subscriptions.subscriber import Services
 from rowtide.subscriptions.template import Template
 from rowtide.subscriptions.tokens import Layout, Offsets, Place, Token, offsets_of, positions_of

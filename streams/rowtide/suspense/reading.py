@@ -30,8 +30,10 @@ class SuspenseSnapshot:
     @classmethod
     async def take(cls, engine: Engine, table: Table) -> Self:
         log, partitions = engine.log, table.tuples.partitions
-        judged, kept = await log.committed(table.agent_id, partitions), await log.starts(partitions)
-        start = {partition: max(judged[partition], kept[partition]) for partition in partitions}
+        passed = [await log.committed(table.agent_id, partitions), await log.starts(partitions)]
+        if application := engine.catalog.applications.reader_of(table):
+            passed.append(await log.committed(application.agent_id, partitions))
+        start = {partition: max(each[partition] for each in passed) for partition in partitions}
         return cls(
             engine, table, start, await log.ends(partitions), await log.ends(table.suspense.partitions)
         )

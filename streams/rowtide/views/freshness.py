@@ -73,7 +73,14 @@ class Freshness:
         path = await self._path(table)
         while True:
             try:
-                warning = await self._pass(table, path, deadline) or await self._doubt(table, path, following)
+                behind = [
+                    await staleness(self._engine, t, access, deadline) for t in self._published_to(path)
+                ]
+                warning = (
+                    await self._pass(table, path, deadline)
+                    or await self._doubt(table, path, following)
+                    or next(filter(None, behind), None)
+                )
                 if warning and not self._may_know_why(access, path):
                     return f"{table.name} may be out of date. Its creator or an admin can see why."
                 return warning

@@ -6,6 +6,7 @@ by 0xFF is the end of the range of all that start with it.
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,12 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import Integers
 from rowtide.state.sorting import order_of
-from rowtide.views.plan import Order
 from rowtide_schemas import arrays
 from rowtide_schemas.arrays import Numbers
+
+if TYPE_CHECKING:
+    # A plan's models are slow to import.
+    from rowtide.views.plan import Order
 
 _NULL_FIRST, _VALUE, _NULL_LAST = 1, 2, 3
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
@@ -24,7 +28,7 @@ _WORTH_A_MATRIX = 2000
 _scalar = lru_cache(maxsize=1024)(arrays.scalar)
 
 
-def keys_of(rows: pa.RecordBatch, columns: Iterable[str | Order], *, prefix: bytes = b"") -> pa.Array:
+def keys_of(rows: pa.RecordBatch, columns: Iterable["str | Order"], *, prefix: bytes = b"") -> pa.Array:
     orders = [
         (rows[each], False, False)
         if isinstance(each, str)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from datetime import UTC, date, datetime
 
 import pytest
@@ -165,3 +167,21 @@ async def test_a_job_that_has_just_been_suspended_does_not_make_a_report_seem_st
     for number in range(15):
         await centre.db.publish("accounting.jobs", [job(number, project="unfunded")])
         assert (await usage(centre)).warnings == []
+
+
+def test_a_report_does_not_load_the_plans_of_views(desk):
+    desk.put(jobs=[job(1)])
+    words = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "rowtide_app",
+        "--url",
+        desk.url,
+        "accounting",
+        "report",
+    ]
+    imported = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert "rowtide.views.freshness" in imported
+    assert "rowtide.views.plan" not in imported

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -96,18 +98,22 @@ def test_an_allocation_is_added_frozen_extended_and_granted_more(desk):
     assert desk.rows("balances", "state", "spent", "expired") == [("expired", "1.000000", "9.000000")]
     assert "already ends on 2024-03-31" in desk.refuses("allocation extend p 2024-02")
     desk("allocation extend p 2999")
-    desk("allocation grant p 0.5")
+    assert desk.says("allocation grant p 2") == "Granted 2 credits to p.\n"
+    assert "only 2 beyond its amount" in desk.refuses("allocation withdraw p 3")
+    desk("allocation withdraw p 1.5")
+    assert desk.refuses("allocation grant P 1") == "No allocation P is known. Did you mean p?"
     desk("allocation freeze p")
     desk.put(jobs=[job(2)])
     assert "0 jobs wait in suspense (1 before)" in desk.says("allocation thaw p")
     assert desk.rows("allocation list", "starts_on", "ends_on", "amount", "overdraft") == [
-        ("2024-01-01", "2999-12-31", "10.500000", "2.000000")
+        ("2024-01-01", "2999-12-31", "10.000000", "2.000000")
     ]
     assert desk.rows("balances", "state", "balance") == [("active", "8.500000")]
+    assert "no longer covers" in desk.says("allocation set p --from 2025")
     assert desk.refuses("allocation freeze q").startswith("There is no allocation q.")
 
 
-async def test_of_two_grants_at_once_neither_is_lost_unseen(centre):
+async def test_of_one_accounts_two_changes_at_once_one_is_refused(centre):
     await centre.db.publish("accounting.allocations", [allocation("p", 10)])
     [before] = await centre.db.latest("SELECT *, _ts FROM accounting.allocations")
     await editing._publish(centre, ALLOCATION, before, before | {"amount": 15})
@@ -115,6 +121,17 @@ async def test_of_two_grants_at_once_neither_is_lost_unseen(centre):
         with pytest.raises(rowtide.AlreadyExists, match="Another command has just changed"):
             await editing._publish(centre, ALLOCATION, before, before | {"amount": amount})
     assert [row["granted"] for row in await centre.query("FROM accounting.balances")] == [15]
+
+
+async def test_a_change_that_replaces_another_accounts_says_so(centre, monkeypatch):
+    async def overtaken(*_):
+        await centre.db.publish("accounting.allocations", [allocation("p", 10, frozen=True)])
+        return []
+
+    await centre.db.publish("accounting.allocations", [allocation("p", 10)])
+    monkeypatch.setattr(editing.names, "doubts", overtaken)
+    with pytest.raises(rowtide.AlreadyExists, match="only the later change stands"):
+        await editing.write(centre, ALLOCATION, [{"name": "p"}], lambda _: {"overdraft": 5})
 
 
 @pytest.mark.parametrize("through_a_server", [False, True])
@@ -132,6 +149,7 @@ def test_an_sql_rule_is_tried_first(desk, request, through_a_server):
         "sum(processors) < 8": "ggregate",
         "project IN (SELECT name FROM accounting.projects)": "bare names",
         "project IN (SELECT project FROM usage)": "bare names",
+        "(SELECT count(*) FROM jobs) < 5": "cannot read jobs",
     }.items():
         refusal = desk.refuses("rule add r --sql", condition)
         assert refusal.startswith("The rule is refused.")
@@ -156,6 +174,13 @@ def test_a_python_rule_is_loaded_first_where_it_can_be(desk, tmp_path, monkeypat
     assert [each["reason"] for each in status(desk)["reasons"]] == ["rule r: too wide"]
     desk("rule set r --sql true")
     assert desk.rows("rule list", "condition", "plugin") == [("true", None)]
+
+
+def test_a_python_rule_may_use_pandas(desk, tmp_path, monkeypatch):
+    (tmp_path / "checks.py").write_text("import pandas\ndef check(job): return True")
+    arguments = ["--url", desk.url, "accounting", "rule", "add", "r", "--python", "checks:check"]
+    monkeypatch.setenv("ROWTIDE_PLUGINS", str(tmp_path))
+    subprocess.run([sys.executable, "-m", "rowtide_app", *arguments], check=True)
 
 
 def test_a_mistake_names_its_cause_and_changes_nothing(desk):

@@ -1,5 +1,6 @@
 """transfer, refund and correct"""
 
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,8 +14,10 @@ from rowtide_schemas.errors import suggestion
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre
+    from rowtide_agents.accounting.decisions import Decision
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="As in accounting.jobs, a statement or status.")]
+Credits = Annotated[str, typer.Argument(metavar="CREDITS")]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the ledger.")]
 
 _FIXED = ("run_id", "fingerprint")
@@ -31,21 +34,29 @@ def transfer(
     context: typer.Context,
     source: Annotated[str, typer.Argument(metavar="FROM", help="An allocation.")],
     target: Annotated[str, typer.Argument(metavar="TO", help="Another.")],
-    amount: Annotated[str, typer.Argument(metavar="CREDITS")],
+    amount: Credits,
     note: Note = None,
 ) -> None:
     """Move credits from one allocation to another."""
     credits = values.read("CREDITS", values.some_credits, amount)
+    run(
+        context,
+        lambda centre: decided(
+            centre, centre.transfer(source, target, credits, note), "moved", source, target
+        ),
+    )
+    say(f"Moved {in_credits(credits)} from {source} to {target}.")
 
-    async def work(centre: "Centre") -> None:
-        from rowtide_app.cli.accounting.names import doubt
 
-        if not (decision := await centre.transfer(source, target, credits, note)).granted:
-            typo = await doubt(centre, "allocation", source) or await doubt(centre, "allocation", target)
-            raise InputError(typo or f"Nothing was moved: {decision.reason}.")
-        say(f"Moved {in_credits(credits)} from {source} to {target}.")
+async def decided(centre: "Centre", asking: Awaitable["Decision"], done: str, *allocations: str) -> None:
+    """Raises if the request is refused."""
+    from rowtide_app.cli.accounting.names import doubt
 
-    run(context, work)
+    if not (decision := await asking).granted:
+        for name in allocations:
+            if typo := await doubt(centre, "allocation", name):
+                raise InputError(typo)
+        raise InputError(f"Nothing was {done}: {decision.reason}.")
 
 
 def refund(
@@ -94,7 +105,7 @@ def correct(
         except PublishRefused as refused:
             raise InputError(f"Nothing was changed: {refused.column or 'it'}: {refused.reason}.") from None
         say(f"Corrected {run_id}.{f' Note: {typo}' if typo else ''}")
-        if warnings := await oversight.settle(centre):
+        if warnings := await centre.settle():
             warn(warnings)
         elif reason := await oversight.why_waiting(centre, run_id):
             say(f"It waits in suspense, and any earlier charge stands: {reason}.")

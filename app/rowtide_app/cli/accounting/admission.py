@@ -14,7 +14,7 @@ from rowtide_app.cli.common import Format, FormatOption, counted, printable, say
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre
-    from rowtide_agents.accounting.requests import Decision
+    from rowtide_agents.accounting.decisions import Decision
 
 T = TypeVar("T")
 

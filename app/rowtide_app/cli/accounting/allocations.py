@@ -7,23 +7,32 @@ import typer
 
 from rowtide.errors import InputError
 from rowtide_app.cli.accounting import values
+from rowtide_app.cli.accounting.adjusting import Credits, Note, decided
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.kinds import ALLOCATION, Row
+from rowtide_app.cli.accounting.showing import in_credits
+from rowtide_app.cli.common import say
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The allocation.")]
 
 
 def register(app: typer.Typer) -> None:
-    for command in (grant, freeze, thaw, extend):
+    for command in (grant, withdraw, freeze, thaw, extend):
         app.command()(command)
 
 
-def grant(
-    context: typer.Context, name: Name, amount: Annotated[str, typer.Argument(metavar="CREDITS")]
-) -> None:
-    """Give it more credits."""
-    more = values.read("CREDITS", values.some_credits, amount)
-    _change(context, name, lambda row: {"amount": row["amount"] + more})
+def grant(context: typer.Context, name: Name, amount: Credits, note: Note = None) -> None:
+    """Give it more credits, on top of its amount."""
+    credits = values.read("CREDITS", values.some_credits, amount)
+    run(context, lambda centre: decided(centre, centre.grant(name, credits, note), "granted", name))
+    say(f"Granted {in_credits(credits)} to {name}.")
+
+
+def withdraw(context: typer.Context, name: Name, amount: Credits, note: Note = None) -> None:
+    """Undo grant, or a part of it."""
+    credits = values.read("CREDITS", values.some_credits, amount)
+    run(context, lambda centre: decided(centre, centre.withdraw(name, credits, note), "withdrawn", name))
+    say(f"Withdrew {in_credits(credits)} from {name}.")
 
 
 def freeze(context: typer.Context, name: Name) -> None:

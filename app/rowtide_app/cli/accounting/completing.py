@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from rowtide.errors import InputError
 from rowtide_agents.accounting import periods, plugins
 from rowtide_agents.accounting.centre import Centre
+from rowtide_agents.accounting.policy import Allocation
+from rowtide_agents.accounting.tables import ANY
 from rowtide_agents.accounting.trial import try_condition
 from rowtide_app.cli.accounting.kinds import Kind, Row
 from rowtide_app.cli.common import counted
@@ -70,6 +72,7 @@ async def _allocation(centre: Centre, row: Row, given: Row) -> list[str]:
         if given.keys() & {"starts_on", "ends_on"}:
             raise InputError("Give --period, or --from and --to, and not both.")
         given["starts_on"], given["ends_on"] = whole
+    before = dict(row)
     _merge(row, given)
     row.setdefault("starts_on", periods.today())
     needed = {"project": "--project", "amount": "--amount", "ends_on": "--period (or --from and --to)"}
@@ -77,9 +80,16 @@ async def _allocation(centre: Centre, row: Row, given: Row) -> list[str]:
         raise InputError(f"The allocation {row['name']} needs {' and '.join(missing)}.")
     if row["ends_on"] < row["starts_on"]:
         raise InputError(f"It would end on {row['ends_on']}, before it starts on {row['starts_on']}.")
+    notes = []
     if row["ends_on"] < periods.today():
-        return ["Its period is over: it pays for that period's jobs, and the rest expires."]
-    return []
+        notes.append("Its period is over: it pays for that period's jobs, and the rest expires.")
+    if "amount" in before and not Allocation.of({"machine": ANY, "qos": ANY} | row).includes(
+        Allocation.of(before)
+    ):
+        notes.append(
+            "Jobs that it no longer covers move to an allocation that does, or to their project's account."
+        )
+    return notes
 
 
 async def _rule(centre: Centre, row: Row, given: Row) -> list[str]:

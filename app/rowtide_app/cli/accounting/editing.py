@@ -32,6 +32,7 @@ async def write(
     """`changes` is given each row as it is, and the columns that it leaves out stay so."""
     edits, notes, investigators = [], [], []
     for key in keys:
+        versions = await _versions(centre, kind, key)
         before = await (_existing if only_old else _find)(centre, kind, key)
         if before and only_new:
             raise AlreadyExists(f"The {kind.title(key)} exists. Change it with {kind.noun} set.")
@@ -40,10 +41,15 @@ async def write(
         investigators += [{"project": key.get("name"), "user_name": each} for each in given.pop("pis", ())]
         row = key | before
         notes += await complete(centre, kind, row, given)
-        edits.append((before, row))
+        edits.append((key, versions, before, row))
     async with _consequences(centre, kind):
-        for before, row in edits:
+        for key, versions, before, row in edits:
             await _publish(centre, kind, before, row)
+            if await _versions(centre, kind, key) > versions + 1:
+                raise AlreadyExists(
+                    f"Another account changed the {kind.title(key)} at the same moment, and only the later "
+                    f"change stands. Look at it with {kind.noun} list."
+                )
         for each in investigators:
             # One who is tied to a machine stays so.
             places = [row["machine"] for row in await _matching(centre, MEMBER, each)] or ["*"]
@@ -77,6 +83,13 @@ async def _matching(centre: Centre, kind: Kind, columns: Row) -> list[Row]:
     return list(await centre.db.latest(sql, list(columns.values())))
 
 
+async def _versions(centre: Centre, kind: Kind, key: Row) -> int:
+    """How often a row has been written. Of one with a single field, the later change loses no other."""
+    if len(kind.fields) == 1:
+        return 0
+    return len(await centre.db.history(f"SELECT 1 FROM {kind.table} WHERE {_where(key)}", list(key.values())))
+
+
 async def _find(centre: Centre, kind: Kind, key: Row) -> Row:
     """Empty if there is none."""
     return next(iter(await _matching(centre, kind, key)), {})
@@ -98,7 +111,7 @@ async def _publish(centre: Centre, kind: Kind, before: Row, row: Row) -> None:
     if before and not changed:
         say(f"The {title} is unchanged.")
         return
-    # Of two commands that start from the same row, only one is taken, so neither's change is lost unseen.
+    # Of one account's commands that start from the same row, only one is taken.
     once = sha256(repr(before).encode()).hexdigest() if before else None
     overtaken = AlreadyExists(f"Another command has just changed the {title}. Look at it, and try again.")
     row.pop("_ts", None)
@@ -119,7 +132,7 @@ async def _publish(centre: Centre, kind: Kind, before: Row, row: Row) -> None:
 @asynccontextmanager
 async def _consequences(centre: Centre, kind: Kind) -> AsyncIterator[None]:
     """Jobs that came before the change are judged before it, whether or not a worker runs."""
-    await oversight.settle(centre)
+    await centre.settle()
     was, waited = await enforced(centre), await _waiting(centre) if kind.decides else None
     yield
     now = await enforced(centre)
@@ -128,7 +141,7 @@ async def _consequences(centre: Centre, kind: Kind) -> AsyncIterator[None]:
             say(f"{subject} now enforced: {meaning}. Jobs that have been charged stay charged.")
         elif table in was - now:
             say(f"{subject} no longer enforced, since that was the last.")
-    warn(await oversight.settle(centre))
+    warn(await centre.settle())
     if waited is not None and ((waiting := await _waiting(centre) or 0) or waited or now != was):
         change = f" ({waited:,} before)" if waited != waiting else ""
         why = " See why with rowtide accounting status." if waiting else ""

@@ -157,7 +157,7 @@ ALLOCATION = Kind(
     _named("The allocation."),
     [
         Field("project", "--project NAME", "Whose it is.", names="project"),
-        Field("amount", "--amount CREDITS", "All that it is granted.", values.credits),
+        Field("amount", "--amount CREDITS", "Its credits, besides any that grant adds.", values.credits),
         Field("period", "--period PERIOD", "A year, a quarter or a month, as in 2027-Q1.", period),
         Field("starts_on", "--from DATE", "Its first day. Default: today", values.first_day),
         Field("ends_on", "--to DATE", "Its last day.", values.last_day),

@@ -91,7 +91,7 @@ async def _facts(centre: "Centre") -> dict[str, Any]:
     from rowtide_agents.accounting import oversight
     from rowtide_app.cli.accounting.editing import enforced
 
-    await centre.catch_up(afresh=True)
+    await centre.catch_up(afresh=await oversight.has_plugins(centre))
     books = await oversight.books(centre)
     warn(books.warnings)
     reasons, pauses = list(await oversight.waiting(centre)), await centre.db.latest("FROM accounting.pauses")

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from rowtide.errors import Error, NotFound, QueryError
 from rowtide.expansion import MAX_ROW_BYTES, bounded_pieces, expanded_size, row_too_large
-from rowtide.sql.duck import Aborted, Answer, Stream
+from rowtide.sql.duck import Aborted, Answer, Refused, Stream
 from rowtide.sql.sandbox.allowance import Allowance
 from rowtide.sql.sandbox.process import Child
 from rowtide.sql.sandbox.validation import read_batch
@@ -151,7 +151,9 @@ class Call:
                 return QueryError(end.message)
             case "not found":
                 return NotFound(end.message)
-            case "refused" | "aborted":
+            case "refused":
+                return Refused(end.message)
+            case "aborted":
                 return Aborted(end.message)
             case "out of memory":
                 return self._allowance.out_of_memory()

@@ -17,9 +17,9 @@ import pyarrow as pa
 
 from rowtide.errors import NotFound, QueryError
 from rowtide.sql.database import Database, OutOfMemory, Source
-from rowtide.sql.duck import Aborted, Interrupter
+from rowtide.sql.duck import Aborted, Interrupter, Refused
 from rowtide.sql.sandbox.confinement import Confinement, duckdb_config
-from rowtide.sql.sandbox.vetting import Refused, Vetter
+from rowtide.sql.sandbox.vetting import Vetter
 from rowtide.sql.sandbox.wire import (
     NUMBER,
     OUT_OF_MEMORY,

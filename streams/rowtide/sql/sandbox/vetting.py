@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 
 from rowtide.sql.database import Database
-from rowtide.sql.duck import Aborted
+from rowtide.sql.duck import Refused
 from rowtide.sql.functions import ROW_FUNCTIONS, is_private
 
 Node = dict[str, Any]
@@ -23,10 +23,6 @@ _READING_NODES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 _ONLY_READS = "A query must be one SELECT, which only reads."
 _SERIALIZE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
 _WORD = re.compile(rb"\w+|.", re.DOTALL)
-
-
-class Refused(Aborted):
-    """The SQL was not run."""
 
 
 class Vetter:

@@ -10,16 +10,14 @@ import pyarrow.compute as pc
 
 from rowtide.archives.reading import Archived
 from rowtide.arrays import TIMESTAMP
-from rowtide.catalog import Catalog
-from rowtide.catalog.archives import Archive
 from rowtide.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.errors import QueryError
 from rowtide.latest.winners import Winners
 from rowtide.log import Batch, Positions, read_span
+from rowtide.queries.archived import archive_of
 from rowtide.queries.sources import history_starts
 from rowtide.queries.visibility import Horizon
-from rowtide.sql.plan import Scan
 from rowtide.subscriptions.stateful.planning import Compiled
 from rowtide.subscriptions.tokens import Offsets, offsets_of, positions_of
 from rowtide.views import plan
@@ -139,11 +137,6 @@ class SourceReader:
 
     def _parts(self, count: int) -> Iterator[slice]:
         return (slice(start, start + self._step_rows) for start in range(0, count, self._step_rows))
-
-
-def archive_of(catalog: Catalog, scan: Scan) -> Archive | None:
-    """The one that is read before the log."""
-    return catalog.archives.whole(scan.table) if scan.reading in ("history", "continuous") else None
 
 
 def rows_in_a_step(compiled: plan.Plan) -> int:
