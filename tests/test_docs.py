@@ -54,7 +54,7 @@ def test_the_subscriptions_page_prints_what_it_says(tmp_path):
 def test_the_archives_page_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("ARCHIVE_URL", str(tmp_path / "cold"))
     with rowtide.connect(tmp_path / "log") as db:
-        [explained] = db.execute(examples("docs/archives.md", "sql"))
+        [explained] = (row for row in db.execute(examples("docs/archives.md", "sql")) if row["chosen"])
     assert "archive all_jobs (site, changed_at)" in explained["how"]
 
 

@@ -76,7 +76,7 @@ def test_a_refused_create_leaves_no_table(local):
     [
         (["sql", "SELECT * FROM nothing"], "no table main.nothing"),
         (["sql", "SELEC 1"], "Syntax error|not supported"),
-        pytest.param(["sql", "SELECT 1", "--kind", "static"], "latest", marks=pytest.mark.direct),
+        pytest.param(["sql", "SELECT 1", "--kind", "eventual"], "latest", marks=pytest.mark.direct),
         (["sql", "SELECT 1", "--since", "soon"], "length of time"),
         (["publish", "t", "missing.csv", "--create"], "missing.csv"),
         (["publish", "t", "-"], "--create"),
