@@ -9,7 +9,8 @@ from typing import Any, NoReturn, cast
 
 from rowtide.changelog import BEGUN, Checkpoint, StateChanges, checkpoint_name, diverged
 from rowtide.engine import Engine
-from rowtide.log import Batch, Partition, Positions, Reader, Records
+from rowtide.log import Batch, Partition, Positions, Reader, Records, Writer
+from rowtide.tasks import seen_through
 from rowtide_agents import backfill
 from rowtide_agents.intake import Intake
 from rowtide_agents.pace import Pace, Turns, on_step_thread
@@ -32,6 +33,7 @@ from rowtide_agents.vouching import Vouchers
 
 _IDLE_COMMIT_SECONDS = 3600
 """Kafka forgets the positions and the writer's name of a task that commits nothing for a week."""
+_FAREWELL_SECONDS = 5
 _EXPORTED_AT_ONCE = 100_000
 _WORTH_A_COMMIT_BYTES = 4 * 2**20
 _MOST_CHANGED_BYTES = 64 * 2**20
@@ -97,16 +99,21 @@ class Task:
                 )
                 # If the commit succeeds, nothing below this end can be a successor's.
                 covered = await self._changelog_end() if state.due_for_saving else None
-                async with writer.transaction() as transaction:
-                    await transaction.append(writes)
-                    await transaction.advance(self._agent.id, {**self._positions(), self._changelog: BEGUN})
+                committing = self._commit(writer, writes, export)
+                # A worker that stops on seeing the commit must not leave behind what that has replaced.
+                await (seen_through(committing, _FAREWELL_SECONDS) if export else committing)
                 del writes  # The next step needs the room.
-                if export:
-                    await asyncio.to_thread(export.committed)
                 self._committed(state)
                 # The disk comes last, so it never holds what the log does not.
                 if covered is not None:
                     await asyncio.to_thread(state.save, covered)
+
+    async def _commit(self, writer: Writer, writes: Sequence[Records], export: Export | None) -> None:
+        async with writer.transaction() as transaction:
+            await transaction.append(writes)
+            await transaction.advance(self._agent.id, {**self._positions(), self._changelog: BEGUN})
+        if export:
+            await asyncio.to_thread(export.committed)
 
     @asynccontextmanager
     async def _restored(self) -> AsyncIterator[TaskState]:

@@ -25,3 +25,15 @@ async def all_of(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         return await asyncio.gather(*tasks)
     finally:
         await cancel_all(tasks)
+
+
+async def seen_through(work: Coroutine[None, None, None], seconds: float) -> None:
+    """If the caller is cancelled, the work is first given this long to finish."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=seconds)
+        raise
+    finally:
+        await cancel_all([task])

@@ -1,6 +1,7 @@
 import asyncio
 import random
 import threading
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -112,6 +113,19 @@ async def test_a_paused_owner_can_neither_commit_nor_delete(address, folder, tmp
         resumed.set()
         for engine in (old, new):
             await engine.close()
+
+
+async def test_a_worker_that_stops_after_a_merge_first_deletes_the_replaced_files(
+    db, engine, folder, monkeypatch
+):
+    delete = Folder.delete
+    await db.execute(f"{ONE_PARTITION}; {archiving(folder, QUICK)}")
+    async with owning(engine):
+        await publish_singly(db, range(7))
+    monkeypatch.setattr(Folder, "delete", lambda *arguments: time.sleep(0.5) or delete(*arguments))
+    await db.publish("events", events([7]))
+    await Worker(engine).run_until_idle()
+    assert len(files_in(folder)) == 1
 
 
 async def test_a_running_query_outlives_a_merge_and_a_trim(db, engine, folder, monkeypatch):

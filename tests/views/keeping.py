@@ -63,6 +63,8 @@ def move_log_clock(monkeypatch, **duration):
         "rowtide.log.embedded.clock.time", SimpleNamespace(time_ns=lambda: time.time_ns() + shift)
     )
     monkeypatch.setattr("rowtide.log_clock._MEASURE_EVERY_MS", 50)
+    # Or a measurement from just before the leap would still stand.
+    monkeypatch.setattr("rowtide.log_clock._ticks", lambda: time.monotonic() * 1000 + shift / 1e6)
     # A leap is no silence of the workers'.
     monkeypatch.setattr("rowtide.heartbeats._SILENCE_SECONDS", math.inf)
 
