@@ -24,10 +24,9 @@ async def trim_table(engine: Engine, table: Table, agents: Sequence[Hosted | Hol
         if isinstance(agent, ViewAgent) and agent.view.table.id == table.id and agent.generation.exchange:
             ends = await log.ends(agent.generation.exchange.partitions)
             await _trim(log, agent.generation.exchange, ends, ends, [agent])
-    if prompts := table.topics.get(PROMPTS):
+    if (prompts := table.topics.get(PROMPTS)) and any(prompts in agent.inputs for agent in agents):
         ends = await log.ends(prompts.partitions)
-        if any(prompts in agent.inputs for agent in agents):
-            await _trim(log, prompts, ends, ends, agents)
+        await _trim(log, prompts, ends, ends, agents)
     retention = table.definition.options.history_retention
     if not retention or table.adoption:
         return {}

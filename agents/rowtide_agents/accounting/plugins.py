@@ -17,11 +17,11 @@ from rowtide.pandas_hiding import reveal_pandas
 
 Check = Callable[[Mapping[str, Any]], object]
 
-_NAME = re.compile(r"([A-Za-z_]\w*):([A-Za-z_]\w*)", re.ASCII)
+NAME = re.compile(r"([A-Za-z_]\w*):([A-Za-z_]\w*)", re.ASCII)
 
 
 def source_of(name: str) -> tuple[Path, bytes]:
-    if not (parts := _NAME.fullmatch(name)):
+    if not (parts := NAME.fullmatch(name)):
         raise InputError("a plug-in is named as module:function")
     if not (folder := os.environ.get("ROWTIDE_PLUGINS")):
         raise InputError("ROWTIDE_PLUGINS must name the folder of plug-ins")

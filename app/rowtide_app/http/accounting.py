@@ -66,7 +66,7 @@ _UNDECIDED: dict[int | str, dict[str, Any]] = {
 }
 
 
-async def _centre(caller: Caller, wait: float = 0) -> Centre:
+async def centre_of(caller: Caller, wait: float = 0) -> Centre:
     """Never closed, since that would close the server's host."""
     return Centre(await Connection(caller), patience=timedelta(seconds=wait))
 
@@ -79,7 +79,7 @@ class _Asking:
         self._response = response
 
     async def __call__(self, kind: str, request: BaseModel) -> Answer:
-        centre, columns = await _centre(self._caller, self._wait), request.model_dump()
+        centre, columns = await centre_of(self._caller, self._wait), request.model_dump()
         request_id, key = uuid.uuid4().hex, None
         if once := self._once:
             account = self._caller.access.account
@@ -137,5 +137,5 @@ async def show_holds(
 ) -> Response:
     """The holds that the account may see. The header Accept chooses the format, as for a statement."""
     format = results.choose_format(accept)
-    found = await list_holds(await _centre(caller), machine=machine, project=project, user_name=user_name)
+    found = await list_holds(await centre_of(caller), machine=machine, project=project, user_name=user_name)
     return await asyncio.to_thread(results.respond, found, format, {}, exact=False)

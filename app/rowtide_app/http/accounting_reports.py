@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from rowtide import Result
-from rowtide.aio import Connection
 from rowtide_agents.accounting import reports
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.groupings import By
 from rowtide_app.http import results
+from rowtide_app.http.accounting import centre_of
 from rowtide_app.http.auth import Caller
 from rowtide_app.http.statements import while_connected
 
@@ -67,8 +67,7 @@ async def _respond(
     request: Request, caller: Caller, accept: str | None, report: Callable[[Centre], Awaitable[Result]]
 ) -> Response:
     format = results.choose_format(accept)
-    # Closing this connection would close the server's host.
-    centre = Centre(await Connection(caller))
+    centre = await centre_of(caller)
     await centre.require_installed()
     # Until its empty body is taken, a request seems to have ended.
     await request.body()

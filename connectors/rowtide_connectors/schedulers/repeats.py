@@ -82,7 +82,12 @@ def _places(values: pa.Array, among: pa.Array) -> Integers:
 
 
 def _identity(jobs: pa.RecordBatch, row: int) -> str:
-    return f"{jobs['run_id'][row].as_py()}/{jobs['fingerprint'][row].as_py()}"
+    return _identity_of(jobs["run_id"][row].as_py(), jobs["fingerprint"][row].as_py())
+
+
+def _identity_of(run_id: str, fingerprint: int) -> str:
+    """A correction finds its conflict's entry in suspense by this."""
+    return f"{run_id}/{fingerprint}"
 
 
 def _conflict(job: dict[str, Any], rival: dict[str, Any]) -> Unreadable:
@@ -96,4 +101,6 @@ def _conflict(job: dict[str, Any], rival: dict[str, Any]) -> Unreadable:
         f"{zone}If this one is right, ingest it with --replace"
     )
     content = " ".join(f"{name}={job[name]}" for name in ("job_id", *FINGERPRINTED)).encode()[: 2**16]
-    return Unreadable(job["source_line"], content, reason, identity=f"{job['run_id']}/{job['fingerprint']}")
+    return Unreadable(
+        job["source_line"], content, reason, identity=_identity_of(job["run_id"], job["fingerprint"])
+    )

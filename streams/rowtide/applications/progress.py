@@ -11,12 +11,11 @@ from rowtide.catalog.applications import Installed
 from rowtide.changelog import StateEntry
 from rowtide.engine import Engine
 from rowtide.log import Log, Partition, Positions, Records
-from rowtide.views.health import Trouble, trouble_of_agent
-from rowtide.views.progress import goal_of, looks, short_of
+from rowtide.views.health import NO_WORKER, Trouble, trouble_of_agent
+from rowtide.views.progress import goal_of, last_look, looks, short_of
 
 DUE = b"\xffdue"
 """The state's key for when the agent next has work with no input. It sorts last, so it is quick to find."""
-_LAST_LOOK_SECONDS = 1.0
 
 
 def prompt(application: Installed) -> Records:
@@ -56,7 +55,7 @@ async def staleness(engine: Engine, table: Table, access: Access, deadline: floa
     goal, loop = Goal(engine.log, application, table.name.table), asyncio.get_running_loop()
     trouble = None
     with suppress(TimeoutError):
-        async with asyncio.timeout_at(max(deadline, loop.time()) + _LAST_LOOK_SECONDS):
+        async with last_look(deadline):
             async for _ in looks():
                 if await goal.is_reached() and not await _is_overdue(engine, application, table):
                     return None
@@ -78,5 +77,5 @@ def _cause(application: Installed, trouble: Trouble | None, access: Access) -> s
     if trouble is None:
         return f"the {application.name} agent is still behind."
     if trouble.state == "no worker":
-        return "no worker keeps it up. Start one with rowtide worker, or with rowtide serve."
+        return NO_WORKER
     return f"the {application.name} agent has failed. {trouble.error if access.is_admin else ''}".strip()

@@ -11,13 +11,11 @@ from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
 from rowtide.log import Positions
 from rowtide.tasks import cancel_all
-from rowtide.views.health import Trouble, is_running, trouble_with
-from rowtide.views.progress import Stage, looks, sources_of, stages
+from rowtide.views.health import NO_WORKER, Trouble, is_running, trouble_with
+from rowtide.views.progress import Stage, last_look, looks, sources_of, stages
 
 WAIT_SECONDS = 5.0
 
-_LAST_LOOK_SECONDS = 1.0
-"""Past the deadline, a view that has nothing to wait for still gets the time to show it."""
 _REMEMBERED_VIEWS = 1024
 _TICKS_BEHIND = 2_000_000
 """In microseconds. A clock that follows the time is never quite up to it, and nobody should wait for that."""
@@ -107,7 +105,7 @@ class Freshness:
         partitions = [each for source in self._published_to(path) for each in source.tuples.partitions]
         stage, behind, began = path[-1], 0, loop.time()
         try:
-            async with asyncio.timeout_at(max(deadline, loop.time()) + _LAST_LOOK_SECONDS):
+            async with last_look(deadline):
                 ends = await log.ends(partitions) if partitions else {}
                 if self._reached.get(_agents(path)) == ends and not any(map(self._is_cutting_over, path)):
                     self._current_at[_agents(path)] = began
@@ -194,7 +192,7 @@ def _who(table: Table, stage: Stage) -> str:
 
 def _warning(table: Table, stage: Stage, trouble: Trouble) -> str:
     causes = {
-        "no worker": "no worker keeps it up. Start one with rowtide worker, or with rowtide serve.",
+        "no worker": NO_WORKER,
         "paused": f"{_who(table, stage)} is paused. ALTER VIEW {stage.table.name} RESUME goes on.",
         "failed": f"{_who(table, stage)} has failed. {trouble.error}",
     }

@@ -12,6 +12,8 @@ from rowtide.sql.plan import Scan
 from rowtide.views.progress import Stage
 from rowtide.views.sights import sources_in_sight
 
+NO_WORKER = "no worker keeps it up. Start one with rowtide worker, or with rowtide serve."
+
 
 class Trouble(NamedTuple):
     state: Literal["paused", "failed", "no worker"]

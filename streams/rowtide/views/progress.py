@@ -13,6 +13,7 @@ from rowtide.log.leaps import offsets_between
 
 _FIRST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.1
+_LAST_LOOK_SECONDS = 1.0
 
 
 class Stage(NamedTuple):
@@ -106,6 +107,11 @@ async def stages(catalog: Catalog, view: View, generation: Generation) -> list[S
     earlier = [await catalog.views.ready(each.table) for each in upstream(catalog, generation)]
     found = [stage for each in earlier for stage in own_stages(catalog, each, each.current)]
     return [*found, *own_stages(catalog, view, generation)]
+
+
+def last_look(deadline: float) -> asyncio.Timeout:
+    """Past the deadline, an agent that has nothing to wait for still gets the time to show it."""
+    return asyncio.timeout_at(max(deadline, asyncio.get_running_loop().time()) + _LAST_LOOK_SECONDS)
 
 
 async def looks() -> AsyncIterator[None]:

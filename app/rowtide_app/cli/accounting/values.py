@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from rowtide.errors import InputError
+from rowtide_agents.accounting import plugins
 from rowtide_agents.accounting.periods import period
 from rowtide_connectors.schedulers.jobs import MOST_NAME_LENGTH
 
@@ -68,6 +69,6 @@ def assignment(text: str) -> tuple[str, str]:
 
 
 def plugin(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*:[A-Za-z_]\w*", text, re.ASCII):
+    if not plugins.NAME.fullmatch(text):
         raise ValueError("write module:function, for the file module.py in the folder ROWTIDE_PLUGINS.")
     return text
