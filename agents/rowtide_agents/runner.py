@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, NoReturn, cast
@@ -150,18 +150,22 @@ class Task:
         """Step until there is something to commit, and return it with its changelog records."""
         while True:
             await intake.wait(self._commit_by - time.monotonic())
-            before = self._positions()
+            before = state.checkpoints
             async with self._turns.take():
                 output = await self._work(intake, state)
                 changes = await on_step_thread(self._changes, state)
                 self._pace.computed()
-            if (
-                self._positions() != before
-                or output
-                or len(changes.keys)
-                or time.monotonic() >= self._commit_by
-            ):
+            is_due = time.monotonic() >= self._commit_by
+            if output or len(changes.keys) or self._has_moved(before) or (is_due and intake.ticked):
                 return [*output, changes.records(self._changelog)]
+            if is_due:
+                # Only the positions. Views read a table's changelog, and any record there puts them behind.
+                return []
+
+    def _has_moved(self, saved: Mapping[str, Checkpoint]) -> bool:
+        return any(
+            self._checkpoints[each] != saved.get(name, Checkpoint()) for each, name in self._names.items()
+        )
 
     async def _work(self, intake: Intake, state: TaskState) -> list[Records]:
         """Under a backlog, steps that give little share a commit."""

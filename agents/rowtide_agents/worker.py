@@ -105,14 +105,23 @@ class Worker:
                     async with Host.borrowing(self._engine) as host:
                         await place(host.session())
                     await Idleness(self._engine, look).wait()
+                failure = await self._lasting_failure(elsewhere)
+                if (elsewhere or self._stuck) and not failure:
+                    # Nobody waited for those that had failed, so what they have given since may be unread.
+                    await Idleness(self._engine, look).wait()
             finally:
                 await cancel_all(self._tasks.values())
         await self.keep_house()
-        for partition, error in (elsewhere | self._stuck).items():
+        if failure := failure or await self._lasting_failure(elsewhere):
+            raise failure
+
+    async def _lasting_failure(self, elsewhere: Mapping[Partition, Exception]) -> Exception | None:
+        for partition, error in {**elsewhere, **self._stuck}.items():
             # It may have got past its failure while the others were working.
             agent = self._agents.get(partition.topic)
             if agent and (partition.number == _CUT_OVER or await is_behind(self._engine, agent)):
-                raise error
+                return error
+        return None
 
     async def _stuck_elsewhere(self, seconds: float) -> dict[Partition, Exception]:
         """By what has been said in the last so many seconds, since an older word may be a dead worker's."""
