@@ -50,7 +50,8 @@ class Heard(NamedTuple):
 class Heartbeats(SoftState):
     def __init__(self, log: Log, clock: LogClock) -> None:
         super().__init__(log, clock, _TOPIC)
-        self._last: dict[TaskName, tuple[Heartbeat, int]] = {}
+        self._last: dict[TaskName, tuple[Heartbeat, int, int]] = {}
+        """With its time, and the count of gaps when it was heard."""
 
     async def all(self) -> dict[TaskName, Heard]:
         """A task that no worker has ever had is missing."""
@@ -66,7 +67,7 @@ class Heartbeats(SoftState):
 
     async def _heard(self, wanted: Callable[[TaskName, Heartbeat], bool]) -> dict[TaskName, Heard]:
         await self._catch_up()
-        last = [(task, beat, at) for task, (beat, at) in self._last.items() if wanted(task, beat)]
+        last = [(task, beat, at) for task, (beat, at, _) in self._last.items() if wanted(task, beat)]
         now = await self.now() if last else 0
         return {task: Heard(beat, max(0, now - at) / 1000, at) for task, beat, at in last}
 
@@ -85,14 +86,17 @@ class Heartbeats(SoftState):
         if heartbeat is None:
             self._last.pop(task, None)
         elif not self._is_superseded(task, beat := _load(heartbeat)):
-            self._last[task] = beat, at
+            self._last[task] = beat, at, self._gaps
 
     def _forget_all(self) -> None:
         self._last = {}
 
     def _is_superseded(self, task: TaskName, heartbeat: Heartbeat) -> bool:
         """A task's last owner may say that it has stopped after the next has started."""
-        known, _ = self._last.get(task, (heartbeat, 0))
+        known, _, gaps = self._last.get(task, (heartbeat, 0, 0))
+        if gaps != self._gaps:
+            # The known owner's own farewell may have been missed.
+            return False
         return (
             heartbeat.status == "stopped" and known.worker != heartbeat.worker and known.status != "stopped"
         )

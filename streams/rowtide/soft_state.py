@@ -30,6 +30,8 @@ class SoftState(ABC):
         self._looks = Looks(self._look)
         self._partition: Partition | None = None
         self._position = 0
+        self._gaps = 0
+        """Rises whenever compaction may have removed a heartbeat before it was read."""
 
     async def now(self) -> int:
         """The log's time in milliseconds, or failing that the machine's."""
@@ -93,6 +95,7 @@ class SoftState(ABC):
         if ends[partition] > self._position:
             async with read_span(self._log, {partition: self._position}, ends) as batches:
                 async for batch in batches:
+                    self._gaps += len(batch.values) < batch.next_offset - self._position
                     self._take_in(batch.keys(), batch.values, batch.append_times.tolist())
                     self._position = batch.next_offset
 

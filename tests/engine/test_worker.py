@@ -23,7 +23,7 @@ from tests.engine.helpers import (
     work,
 )
 from tests.metrics.helpers import surveyed
-from tests.support import eventually
+from tests.support import compact, eventually
 
 pytestmark = pytest.mark.direct
 
@@ -233,3 +233,15 @@ async def test_the_last_owners_farewell_does_not_hide_the_next(engine):
     for worker, status in [("a", "running"), ("b", "running"), ("a", "stopped")]:
         await engine.heartbeats.publish({task: Heartbeat(worker, status)})
     assert (await engine.heartbeats.of("agent"))[0].heartbeat == Heartbeat("b", "running")
+
+
+@pytest.mark.direct
+async def test_a_farewell_that_was_compacted_away_unread_leaves_no_worker_standing(engine, log_url):
+    task = TaskName("agent", 0)
+    await engine.heartbeats.publish({task: Heartbeat("a", "running")})
+    assert await engine.heartbeats.any_worker()
+    for worker, status in [("a", "stopped"), ("b", "running"), ("b", "stopped")]:
+        await engine.heartbeats.publish({task: Heartbeat(worker, status)})
+    await compact(log_url, "_rowtide.tasks")
+    assert (await engine.heartbeats.of("agent"))[0].heartbeat == Heartbeat("b", "stopped")
+    assert not await engine.heartbeats.any_worker()
