@@ -23,6 +23,8 @@ class _Writer:
         yield self
 
     async def append(self, writes):
+        if not writes:
+            return
         *output, last = writes
         if output:
             await self._log.append(output, atomic=False)
