@@ -13,6 +13,7 @@ from rowtide_agents.accounting.policy import Policy
 from rowtide_agents.accounting.requests import Requests
 from rowtide_agents.accounting.reviews import Reviews
 from rowtide_agents.accounting.rules import plugin_digests
+from rowtide_agents.accounting.runs import Runs
 from rowtide_agents.accounting.uncovered import Uncovered
 from rowtide_agents.accounting.usage import Usage
 from rowtide_agents.accounting.waiting import Waiting
@@ -27,8 +28,9 @@ def keep_books(turn: Turn) -> None:
     accounts, usage, waiting = Accounts(turn, policy, ledger), Usage(turn, policy), Waiting(turn)
     holds, uncovered = Holds(turn, accounts), Uncovered(turn, policy)
     charges = Charges(turn, policy, accounts, usage, uncovered)
-    charging = Charging(turn, policy, charges, holds, waiting)
-    requests = Requests(turn, policy, accounts, holds, charges)
+    runs = Runs(turn, charges)
+    charging = Charging(turn, policy, charges, runs, holds, waiting)
+    requests = Requests(turn, policy, accounts, holds, charges, runs)
 
     with localcontext(prec=_EXACT_DIGITS):
         _begin_reviews(turn, policy, reviews, accounts, uncovered)
@@ -42,9 +44,11 @@ def keep_books(turn: Turn) -> None:
             charging.take(jobs)
         for asked in turn.arrivals("requests"):
             requests.take(asked)
-        for part in (waiting, holds, usage, accounts, ledger):
+        for part in (runs, waiting, holds, usage, accounts, ledger):
             part.close()
 
+    if reviews.has_changed("progress", "pauses"):
+        turn.publish("progress", [{"activity": "charging", "is_paused": policy.is_paused}])
     day = accounts.next_change()
     moments = holds.next_lapse(), datetime.combine(day, time(), UTC) if day else None
     turn.due = min(filter(None, moments), default=None)

@@ -13,6 +13,7 @@ from rowtide_agents.accounting.decisions import Decision
 from rowtide_agents.accounting.tables import NAME
 from rowtide_agents.applications import catch_up
 
+_PAUSED = "Charging is paused, so newer jobs are not counted."
 _DECISION = f"SELECT {', '.join(Decision._fields)} FROM {NAME}.decisions WHERE request_id = ?"
 
 
@@ -40,7 +41,7 @@ class Centre:
 
     async def require_installed(self) -> None:
         try:
-            await self.is_paused("charging")
+            await self.db.execute(f"DESCRIBE {NAME}.progress")
         except rowtide.NotFound:
             raise rowtide.NotFound(
                 "There are no accounts here yet. Begin with rowtide accounting ingest."
@@ -56,12 +57,14 @@ class Centre:
         await self.catch_up()
         result = await self.db.latest(sql, parameters)
         if await self.is_paused("charging"):
-            result.warnings.append("Charging is paused, so newer jobs are not counted.")
+            result.warnings.append(_PAUSED)
         return result
 
     async def settle(self) -> list[str]:
         """Wait for the agent to take in what was acknowledged. Gives warnings if it is paused or behind."""
-        return (await self.query(f"SELECT account FROM {NAME}.balances WHERE account = ''")).warnings
+        await self.catch_up()
+        progress = await self.db.latest(f"SELECT is_paused FROM {NAME}.progress")
+        return progress.warnings + [_PAUSED for row in progress if row["is_paused"]]
 
     async def is_paused(self, activity: str) -> bool:
         return bool(

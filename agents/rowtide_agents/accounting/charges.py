@@ -61,10 +61,23 @@ class Charges:
             self._post("charge", run_id, charge, 1, cost, None)
         return None
 
-    def reverse(self, run_id: str) -> None:
+    def reverse(self, run_id: str, note: str = "the job was deleted") -> None:
         if before := self._store.get(run_id):
             self._store.put(run_id, None)
-            self._post("adjustment", run_id, before, -1, -before.net, "the job was deleted")
+            self._post("adjustment", run_id, before, -1, -before.net, note)
+
+    def pass_on(self, run_id: str, heir: str, job: Job) -> None:
+        """A run has lost one of its rows. It keeps its payer and its refunds."""
+        if not (before := self._store.get(run_id)):
+            return
+        cost, note = self._policy.rates.cost(job.terms, job.size), "one of its rows was deleted"
+        after = before._replace(job=job, cost=min(cost, MOST_CHARGE))
+        if heir == run_id:
+            self._adjust(run_id, before, after, note)
+        else:
+            self.reverse(run_id, note)
+            self._store.put(heir, after)
+            self._post("adjustment", heir, after, 1, after.net, note)
 
     def refund(self, run_id: str, charge: Charge, amount: Decimal, note: str) -> None:
         refunded = None if amount == charge.net else charge.cost - charge.net + amount

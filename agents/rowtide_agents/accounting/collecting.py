@@ -16,7 +16,7 @@ from rowtide_agents.accounting.tables import NAME
 from rowtide_connectors.schedulers.machine import Given, Machine
 from rowtide_connectors.schedulers.paths import STANDARD_INPUT, files_of, read_files
 from rowtide_connectors.schedulers.readings import Reading, chunks
-from rowtide_connectors.schedulers.repeats import LOOKED_UP, sift
+from rowtide_connectors.schedulers.repeats import sift
 from rowtide_connectors.schedulers.watch import FINISHED_AFTER_SECONDS, POLL_SECONDS, Watch
 
 _JOBS = f"{NAME}.jobs"
@@ -113,8 +113,8 @@ class Collector:
     async def _publish(self, chunk: list[Reading]) -> None:
         loop = asyncio.get_running_loop()
 
-        def lookup(run_ids: list[str]) -> pa.Table:
-            return asyncio.run_coroutine_threadsafe(stored_jobs(self._db, LOOKED_UP, run_ids), loop).result()
+        def lookup(columns: Sequence[str], run_ids: list[str]) -> pa.Table:
+            return asyncio.run_coroutine_threadsafe(stored_jobs(self._db, columns, run_ids), loop).result()
 
         sifted = await asyncio.to_thread(sift, chunk, lookup, replace=self._replace)
         published, suspended = (
@@ -122,7 +122,7 @@ class Collector:
         )
         tally = self.tally
         tally.read += sum(len(each.jobs) + each.others + len(each.bad) for each in chunk)
-        tally.jobs += published
+        tally.jobs += published - sifted.completed
         tally.repeats += sifted.repeats
         tally.others += sum(each.others for each in chunk)
         tally.suspended += suspended

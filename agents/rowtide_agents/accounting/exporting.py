@@ -5,9 +5,20 @@ from datetime import UTC, date, datetime, time
 import rowtide
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.tables import NAME
+from rowtide_connectors.schedulers.jobs import RUNNING
 
+_OF_THE_WHOLE = ("started_at", "ended_at", "wall_seconds")
+# A run that was pieced together is a record that no log has, and so has an id of its own.
 _JOBS = f"""
-SELECT * FROM {NAME}.jobs
+WITH runs AS (
+    SELECT jobs.* REPLACE (
+        CASE WHEN whole.wall_seconds <> jobs.wall_seconds THEN jobs.run_id || '+' || whole.wall_seconds
+            ELSE jobs.run_id END AS run_id,
+        {", ".join(f"coalesce(whole.{each}, jobs.{each}) AS {each}" for each in _OF_THE_WHOLE)})
+    FROM {NAME}.jobs LEFT JOIN {NAME}.run_parts AS whole ON whole.run_id = jobs.run_id
+    WHERE whole.wall_seconds IS NOT NULL OR (whole.run_id IS NULL AND state IS DISTINCT FROM '{RUNNING}')
+)
+SELECT * FROM runs
 WHERE ended_at BETWEEN $first AND $last AND ($machine IS NULL OR machine = $machine)
     AND ($project IS NULL OR list_contains($family, project))
 ORDER BY ended_at, run_id
@@ -24,6 +35,7 @@ async def jobs_to_export(
     """By the day in UTC on which each ended. A project includes its subprojects."""
     times = {"first": datetime.combine(first, time.min, UTC), "last": datetime.combine(last, time.max, UTC)}
     family = [""] if project is None else await _family(centre, project)
+    await centre.catch_up()
     return await centre.db.latest(_JOBS, {"machine": machine, "project": project, "family": family, **times})
 
 

@@ -50,8 +50,8 @@ async def fair_share(centre: Centre, machine: str | None, half_life: timedelta) 
         raise InputError("Usage is kept by day, so the half-life must be at least 1 day.")
     decay = {"today": datetime.now(UTC).date(), "days": half_life / timedelta(days=1)}
     projects = list(await centre.db.latest(f"FROM {NAME}.projects"))
-    allocations = await centre.query(_ALLOCATIONS, {"machine": machine})
     usage = await centre.query(_USAGE, {"machine": machine} | decay)
+    allocations = await centre.db.latest(_ALLOCATIONS, {"machine": machine})
 
     people, current = People((), projects, ()), {row["project"] for row in allocations if row["is_current"]}
 

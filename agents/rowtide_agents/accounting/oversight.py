@@ -24,7 +24,9 @@ _WAITING = f"""
 SELECT regexp_replace(id, '#[0-9]+$', '') AS run_id, regexp_replace(reason, '(?s)^job .*?: ', '') AS reason
 FROM suspense({NAME}.jobs) WHERE stage = '{NAME}'"""
 _REASONS = f"""
-SELECT count(*) AS jobs, regexp_replace(reason, '( has no allocation .*) for [0-9-]{{10}}$', '\\1') AS reason,
+SELECT count(*) AS jobs, regexp_replace(
+           regexp_replace(reason, '( has no allocation .*) for [0-9-]{{10}}$', '\\1'),
+           '^(it .*?) the run [^/]+/[^ ]*[^ ,]', '\\1 a run') AS reason,
        min(run_id) AS example
 FROM ({_WAITING}) GROUP BY 2 ORDER BY 1 DESC, 2"""
 # Only a transfer's other side is of interest, so only those are read whole.
@@ -70,6 +72,12 @@ async def waiting(centre: Centre) -> rowtide.Result:
     """How many jobs wait for each reason, with the run id of one."""
     await centre.settle()
     return await centre.db.latest(_REASONS)
+
+
+async def count_waiting(centre: Centre) -> int:
+    """So far. It does not wait for the agent."""
+    [row] = await centre.db.latest(f"SELECT count(*) AS n FROM ({_WAITING})")
+    return int(row["n"])
 
 
 async def why_waiting(centre: Centre, run_id: str) -> str | None:

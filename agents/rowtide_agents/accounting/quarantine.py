@@ -27,7 +27,7 @@ _RECENT = f"SELECT DISTINCT run_id FROM {NAME}.jobs WHERE {_IS_JUDGED} AND len(h
 _NODES = f"""
 WITH runs AS (
     SELECT machine, coalesce(user_name, '') AS who, state, ended_at, list_distinct(hosts) AS hosts
-    FROM {NAME}.jobs WHERE run_id NOT IN (SELECT unnest($deleted::TEXT[]))
+    FROM {NAME}.jobs WHERE run_id NOT IN (SELECT unnest($left_out::TEXT[]))
     QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY _ts DESC) = 1
 ), visits AS (
     SELECT machine, who, state, unnest(hosts) AS node, 1 / len(hosts) AS part,
@@ -85,7 +85,10 @@ async def quarantine(
     # A history has no deletes, and the latest rows cost as much to read as the table is long.
     recent = (await db.history(_RECENT, judged, since=start)).to_arrow()["run_id"].to_pylist()
     deleted = set(recent).difference((await stored_jobs(db, ["run_id"], recent))["run_id"].to_pylist())
-    result = await db.history(_NODES, judged | {"deleted": sorted(deleted)}, since=start)
+    await centre.catch_up()
+    parts = await stored_jobs(db, ["run_id", "wall_seconds"], recent, "run_parts")
+    repeats = {row["run_id"] for row in parts.to_pylist() if row["wall_seconds"] is None}
+    result = await db.history(_NODES, judged | {"left_out": sorted(deleted | repeats)}, since=start)
     machines = defaultdict[str, list[Row]](list)
     for row in result:
         machines[row["machine"]].append(row)

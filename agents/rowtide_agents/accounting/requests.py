@@ -12,6 +12,7 @@ from rowtide_agents.accounting.holds import Hold, Holds
 from rowtide_agents.accounting.jobs import Size, Terms
 from rowtide_agents.accounting.policy import Policy
 from rowtide_agents.accounting.rates import MOST_CHARGE, ZERO
+from rowtide_agents.accounting.runs import Runs
 from rowtide_agents.applications import Arrivals, Turn
 
 Request = Mapping[str, Any]
@@ -37,13 +38,14 @@ def _refused(reason: str, **details: Any) -> Decision:
 
 class Requests:
     def __init__(
-        self, turn: Turn, policy: Policy, accounts: Accounts, holds: Holds, charges: Charges
+        self, turn: Turn, policy: Policy, accounts: Accounts, holds: Holds, charges: Charges, runs: Runs
     ) -> None:
         self._turn = turn
         self._policy = policy
         self._accounts = accounts
         self._holds = holds
         self._charges = charges
+        self._runs = runs
         self._decided = turn.store("decided", bool)
 
     def take(self, arrivals: Arrivals) -> None:
@@ -151,7 +153,7 @@ class Requests:
         return Decision(True, allocation=source, amount=amount)
 
     def _refund(self, request: Request, note: str) -> Decision:
-        if not (charge := self._charges.get(run_id := request["run_id"])):
+        if not (charge := self._charges.get(run_id := self._runs.charged_as(request["run_id"]))):
             return _refused(f"the run {run_id} has not been charged")
         if not charge.net or (amount := request["amount"] or charge.net) > charge.net:
             return _refused(f"the run {run_id} has {_shown(charge.net)} left to refund")

@@ -2,35 +2,25 @@
 
 import re
 from contextlib import suppress
-from decimal import Decimal
 from math import ceil
 
 from rowtide.errors import InputError
+from rowtide_connectors.schedulers.values import NUMBER, Misspelt, duration, size
 from rowtide_schemas.durations import parse_duration
 
-_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
-_CLOCKS = {
-    "N:N": (_MINUTE, 1),
-    "N:N:N": (_HOUR, _MINUTE, 1),
-    "N:N:N:N": (_DAY, _HOUR, _MINUTE, 1),
-    "N-N": (_DAY, _HOUR),
-    "N-N:N": (_DAY, _HOUR, _MINUTE),
-    "N-N:N:N": (_DAY, _HOUR, _MINUTE, 1),
-}
-_NUMBER = re.compile(r"[0-9]{1,12}")
-_MEMORY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([kmgtp])(?:i?b)?|b)", re.IGNORECASE)
+_IN_FULL = {r"(\d+-\d+)": r"\1:00:00", r"(\d+-\d+:\d+)": r"\1:00", r"(\d+):(\d+:\d+:\d+)": r"\1-\2"}
+"""What a user may type, and a log never has."""
 
 
 def wall_seconds(text: str) -> int:
-    shape = _NUMBER.sub("N", text := text.strip())
-    numbers = [int(each) for each in _NUMBER.findall(text)]
-    if shape == "N" and numbers:
+    if re.fullmatch(NUMBER, text := text.strip()):
         raise InputError(
             f"A walltime of {text} is minutes to Slurm and seconds to PBS. Write {text}m or {text}s."
         )
-    if len(units := _CLOCKS.get(shape, ())) == len(numbers) > 0:
-        seconds = sum(number * unit for number, unit in zip(numbers, units, strict=True))
-    else:
+    spelt = (found.expand(full) for short, full in _IN_FULL.items() if (found := re.fullmatch(short, text)))
+    try:
+        seconds = duration(next(spelt, text))
+    except Misspelt:
         seconds = 0
         with suppress(ValueError):
             seconds = ceil(parse_duration(text).total_seconds())
@@ -42,10 +32,13 @@ def wall_seconds(text: str) -> int:
 
 def memory_bytes(text: str) -> int:
     """Schedulers count in powers of 1024, however the unit is spelt."""
-    if _NUMBER.fullmatch(text := text.strip()):
+    if re.fullmatch(NUMBER, text := text.strip()):
         raise InputError(
             f"A memory of {text} is megabytes to Slurm and bytes to PBS. Write {text}M or {text}b."
         )
-    if not (found := _MEMORY.fullmatch(text)):
-        raise InputError(f"The memory must be the whole job's, such as 4000M or 16gb, not {text[:40]!r}.")
-    return ceil(Decimal(found[1]) * (1 << 10 * "bkmgtp".index((found[2] or "b").lower())))
+    try:
+        return size(text)
+    except Misspelt:
+        raise InputError(
+            f"The memory must be the whole job's, such as 4000M or 16gb, not {text[:40]!r}."
+        ) from None

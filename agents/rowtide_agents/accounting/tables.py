@@ -25,7 +25,7 @@ _SIZES = f"""CHECK (processors BETWEEN 0 AND {jobs.MOST_PROCESSORS}),
 STREAMS = {
     "jobs": f"""{", ".join(map(" ".join, jobs.COLUMNS.items()))}, {_SIZES},
         CHECK (length(run_id) <= {jobs.MOST_RUN_ID_LENGTH}),
-        {_names(*_OF_A_JOB, "job_id")}""",
+        {_names(*_OF_A_JOB, "job_id", "listed_id", "raw_id")}""",
     "requests": f"""request_id TEXT NOT NULL, kind TEXT NOT NULL,
         machine TEXT, hold_id TEXT, user_name TEXT, project TEXT, queue TEXT, qos TEXT,
         processors BIGINT, gpus BIGINT, memory_bytes BIGINT, disk_bytes BIGINT, wall_seconds BIGINT,
@@ -72,8 +72,11 @@ OUTPUTS = {
         jobs BIGINT, processor_seconds DECIMAL(38,0), gpu_seconds DECIMAL(38,0), charged {_TOTAL},
         site TEXT, parents TEXT[], viewers TEXT[],
         PRIMARY KEY (project, day, machine, queue, user_name, account)""",
+    "run_parts": """run_id TEXT PRIMARY KEY, charged_as TEXT, started_at TIMESTAMPTZ, ended_at TIMESTAMPTZ,
+        wall_seconds BIGINT""",
     "holds": f"""machine TEXT, hold_id TEXT, user_name TEXT, project TEXT, allocation TEXT, amount {_TOTAL},
         jobs INTEGER, placed_at TIMESTAMPTZ, lapses_at TIMESTAMPTZ, PRIMARY KEY (machine, hold_id)""",
+    "progress": "activity TEXT PRIMARY KEY, is_paused BOOLEAN",
     "decisions": f"""request_id TEXT PRIMARY KEY, kind TEXT, granted BOOLEAN, reason TEXT, hold_id TEXT,
         allocation TEXT, amount {_TOTAL}, available {_TOTAL}, requested_by TEXT, decided_at TIMESTAMPTZ""",
 }
@@ -89,4 +92,5 @@ STATEMENTS = (
     f"GRANT SELECT ON usage TO public WHERE {_IS_VIEWER}",
     "GRANT SELECT ON decisions TO public WHERE requested_by = current_user",
     "GRANT SELECT ON pauses TO public",
+    "GRANT SELECT ON progress TO public",
 )

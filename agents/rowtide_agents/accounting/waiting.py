@@ -31,6 +31,11 @@ class Waiting:
         self._store.load(wanted := list(run_ids))
         return {each for each in wanted if self._store.get(each)}
 
+    def frozen(self, run_ids: list[str]) -> list[bytes]:
+        """The rows of those that wait."""
+        self._store.load(run_ids)
+        return [waiter.frozen for waiter in map(self._store.get, run_ids) if waiter and waiter.frozen]
+
     def set_aside(self, run_id: str, frozen: bytes | None) -> None:
         self._store.put(run_id, Waiter(frozen, (self._store.get(run_id) or Waiter(None)).entry_id))
 

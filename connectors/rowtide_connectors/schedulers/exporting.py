@@ -14,6 +14,8 @@ _RESOURCES = {
     "exit_code": "exitStatus",
     "gpus": "gpus",
     "hold_id": "rowtide-hold",
+    "listed_id": "rowtide-listed-id",
+    "raw_id": "rowtide-raw-id",
 }
 """What the standard has no element for."""
 
@@ -52,6 +54,7 @@ def _elements(job: Mapping[str, Any], created: str | None) -> Iterator[str]:
     yield from (_element("Host", host) for host in job["hosts"] or ())
     for column, description in _RESOURCES.items():
         yield _element("Resource", job[column], f' urf:description="{description}"')
+    yield _element("Resource", _time(job["previous_ended_at"]), ' urf:description="rowtide-previous-end"')
 
 
 def _element(name: str, value: object, attributes: str = "") -> str:

@@ -24,11 +24,22 @@ COLUMNS = {
     "memory_bytes": "BIGINT",
     "disk_bytes": "BIGINT",
     "hold_id": "TEXT",
+    "listed_id": "TEXT",
+    "raw_id": "TEXT",
+    "previous_ended_at": "TIMESTAMPTZ",
     "source_file": "TEXT",
     "source_line": "BIGINT",
     "fingerprint": "BIGINT",
 }
-"""A row is one run of a job. `fingerprint` is of the record as it was read, and a correction keeps it."""
+"""A row is a run as a log shows it. `fingerprint` is of the record as read, and a correction keeps it.
+
+Rows that share a `listed_id` or a `raw_id`, which are Slurm's JobID and JobIDRaw, may show the same run.
+`previous_ended_at` is the end of an earlier run in its export that could pass for it in another time zone.
+"""
+
+RUNNING = "running"
+"""The state of a part of a run that went on past the end of its export."""
+MAY_RUN_AGAIN = ("requeued", "resized", "preempted", "node_fail", None)
 
 MOST_NAME_LENGTH = 200
 MOST_RUN_ID_LENGTH = 500

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from rowtide_connectors.following.follower import Lines
 from rowtide_connectors.schedulers import hosts
+from rowtide_connectors.schedulers.fields import BadRecord
 from rowtide_connectors.schedulers.lines import decoded, is_ended
 from rowtide_connectors.schedulers.machine import Machine
 from rowtide_connectors.schedulers.readings import Gatherer, Reading
-from rowtide_connectors.schedulers.record import HOLD, BadRecord, Record, first
-from rowtide_connectors.schedulers.values import LAST_TIME, ZONE_STEP, Misspelt, count, duration, signed, size
+from rowtide_connectors.schedulers.record import HOLD, Record, first
+from rowtide_connectors.schedulers.values import LAST_TIME, Misspelt, count, duration, signed, size
 
 LINE = re.compile(r"=+ Job \S|Job Step Id *:", re.IGNORECASE)
 
@@ -108,8 +109,6 @@ class _Date(NamedTuple):
 
 
 class _Step(Record):
-    has_stem = True
-
     def __init__(self, line: int, of_job: dict[str, str], machine: Machine) -> None:
         super().__init__(of_job, machine)
         self.line, self.content, self.is_cut = line, bytearray(), False
@@ -140,7 +139,7 @@ class _Step(Record):
             self.own.setdefault(label, value)
 
     def finished(self) -> Record | None:
-        self.fields = {**self.fields, **{label: value for label, value in self.own.items() if value}}
+        self.fields.update((label, value) for label, value in self.own.items() if value)
         status = self.fields.get("status", "").lower()
         if not status or self.is_cut:
             raise BadRecord("it is cut off. Ingest it again once it is whole and its last line is ended")
@@ -151,28 +150,31 @@ class _Step(Record):
         return self
 
     def run(self) -> str:
-        """Only llsummary has a start time, and both listings have the dispatch."""
-        started = self._time(*reversed(_STARTS)) or self.job["ended_at"]
-        return f"{self.job['job_id']}/{started % ZONE_STEP}"
+        ended = self.fields.read(_date, "completion date")
+        return f"{self.job['job_id']}/{int(ended.local.timestamp()) if ended else 0}"
 
     def job_id(self) -> str | None:
-        return self.text("job step id")
+        return self.fields.text("job step id")
+
+    listed_id = raw_id = job_id
 
     def user_name(self) -> str | None:
-        return self.text("owner")
+        return self.fields.text("owner")
 
     def group_name(self) -> str | None:
-        return self.text("unix group")
+        return self.fields.text("unix group")
 
     def project(self) -> str | None:
-        group = self.text("loadleveler group")
-        return self.text("account") or (group != "No_Group" and group) or self.text("unix group")
+        group = self.fields.text("loadleveler group")
+        return (
+            self.fields.text("account") or (group != "No_Group" and group) or self.fields.text("unix group")
+        )
 
     def queue(self) -> str | None:
-        return self.text("class")
+        return self.fields.text("class")
 
     def job_name(self) -> str | None:
-        return self.text("job name")
+        return self.fields.text("job name")
 
     def hold_id(self) -> str | None:
         return found[1] if (found := HOLD.search(self.fields.get("comment", ""))) else None
@@ -188,8 +190,8 @@ class _Step(Record):
 
     def wall_seconds(self) -> int | None:
         started, ended, zone = (
-            self.read(_date, *_STARTS),
-            self.read(_date, "completion date"),
+            self.fields.read(_date, *_STARTS),
+            self.fields.read(_date, "completion date"),
             self.machine.zone,
         )
         if not (started and ended):
@@ -199,31 +201,36 @@ class _Step(Record):
         return ended.seconds(zone) - started.seconds(zone)
 
     def cpu_seconds(self) -> int | None:
-        return self.read(duration, "step total time")
+        return self.fields.read(duration, "step total time")
 
     def processors(self) -> int | None:
         is_serial = self.fields.get("step type", "").lower() == "serial"
-        found = self.tasks or self.read(count, "step cpus") or (1 if is_serial else None)
+        found = self.tasks or self.fields.read(count, "step cpus") or (1 if is_serial else None)
         return first(found, None if self.job["wall_seconds"] else 0)
 
     def nodes(self) -> int | None:
-        return self._nodes or self.read(count, "alloc. host count") or len(self.job["hosts"] or ()) or None
+        return (
+            self._nodes
+            or self.fields.read(count, "alloc. host count")
+            or len(self.job["hosts"] or ())
+            or None
+        )
 
     def hosts(self) -> list[str] | None:
         return hosts.distinct(self._hosts)
 
     def memory_bytes(self) -> int | None:
-        return self.read(lambda text: size(text.partition("(")[0].strip()), "step real memory") or None
+        return self.fields.read(lambda text: size(text.partition("(")[0].strip()), "step real memory") or None
 
     def exit_code(self) -> int | None:
-        return self.read(signed, "completion code")
+        return self.fields.read(signed, "completion code")
 
     def state(self) -> str | None:
         state = _STATES.get(self.fields["status"].lower())
         return "failed" if state == "completed" and self.job["exit_code"] else state
 
     def _time(self, *labels: str) -> int | None:
-        return date.seconds(self.machine.zone) if (date := self.read(_date, *labels)) else None
+        return date.seconds(self.machine.zone) if (date := self.fields.read(_date, *labels)) else None
 
 
 def _date(text: str) -> _Date:

@@ -4,9 +4,10 @@ import re
 from functools import cached_property
 
 from rowtide_connectors.schedulers import hosts
+from rowtide_connectors.schedulers.fields import BadRecord
 from rowtide_connectors.schedulers.lines import UNENDED, RecordReader
 from rowtide_connectors.schedulers.machine import Machine
-from rowtide_connectors.schedulers.record import HOLD, BadRecord, Record, first
+from rowtide_connectors.schedulers.record import HOLD, Record, first
 from rowtide_connectors.schedulers.values import Misspelt, count, duration, signed, size
 
 LINE = re.compile(r"(?:[^;|]*:)?\d+/\d+/\d+ \d+:\d+:\d+;[A-Za-z];")
@@ -81,26 +82,26 @@ class _Ended(Record):
         return self._id or None
 
     def user_name(self) -> str | None:
-        return self.text("user")
+        return self.fields.text("user")
 
     def group_name(self) -> str | None:
-        return self.text("group")
+        return self.fields.text("group")
 
     def project(self) -> str | None:
-        return self.text("account", "project", "group")
+        return self.fields.text("account", "project", "group")
 
     def queue(self) -> str | None:
-        return self.text("queue")
+        return self.fields.text("queue")
 
     def qos(self) -> str | None:
-        return self.text("resource_list.qos")
+        return self.fields.text("resource_list.qos")
 
     def job_name(self) -> str | None:
-        return self.text("jobname")
+        return self.fields.text("jobname")
 
     def hold_id(self) -> str | None:
         found = HOLD.search(self._message)
-        return self.text("resource_list.rowtide_hold") or (found[1] if found else None)
+        return self.fields.text("resource_list.rowtide_hold") or (found[1] if found else None)
 
     def submitted_at(self) -> int | None:
         return self.time("ctime", "qtime")
@@ -113,30 +114,30 @@ class _Ended(Record):
         return self.time("end") or (started and started + self.job["wall_seconds"])
 
     def wall_seconds(self) -> int | None:
-        return self.read(_hours, "resources_used.walltime")
+        return self.fields.read(_hours, "resources_used.walltime")
 
     def cpu_seconds(self) -> int | None:
-        return self.read(_hours, "resources_used.cput")
+        return self.fields.read(_hours, "resources_used.cput")
 
     def processors(self) -> int | None:
         if self._cray_width is not None:
             return self._cray_width
         return (
-            self.read(count, "total_execution_slots")
+            self.fields.read(count, "total_execution_slots")
             or self._in_vnodes("ncpus")
-            or self.read(_slots, "exec_host")
+            or self.fields.read(_slots, "exec_host")
             or self._in_nodes("ppn", 1)
-            or self.read(count, "resource_list.ncpus")
+            or self.fields.read(count, "resource_list.ncpus")
         )
 
     def nodes(self) -> int | None:
         if self._cray_width is not None:
-            each = self.read(count, "resource_list.mppnppn")
+            each = self.fields.read(count, "resource_list.mppnppn")
             return -(-self._cray_width // each) if each else None
         return (
-            self.read(count, "unique_node_count")
+            self.fields.read(count, "unique_node_count")
             or len(set(self._host_names))
-            or self.read(count, "resource_list.nodect")
+            or self.fields.read(count, "resource_list.nodect")
         )
 
     def hosts(self) -> list[str] | None:
@@ -144,19 +145,21 @@ class _Ended(Record):
 
     def gpus(self) -> int | None:
         return first(
-            self.read(count, "resource_list.ngpus"), self._in_vnodes("ngpus"), self._in_nodes("gpus?", 0)
+            self.fields.read(count, "resource_list.ngpus"),
+            self._in_vnodes("ngpus"),
+            self._in_nodes("gpus?", 0),
         )
 
     def memory_bytes(self) -> int | None:
         processors: int = self.job["processors"]
         return (
-            self.read(size, "resource_list.mem")
-            or (self.read(size, "resource_list.pmem", "resource_list.mppmem") or 0) * processors
-            or self.read(size, "resources_used.mem")
+            self.fields.read(size, "resource_list.mem")
+            or (self.fields.read(size, "resource_list.pmem", "resource_list.mppmem") or 0) * processors
+            or self.fields.read(size, "resources_used.mem")
         )
 
     def exit_code(self) -> int | None:
-        return self.read(signed, "exit_status")
+        return self.fields.read(signed, "exit_status")
 
     def state(self) -> str | None:
         if (code := self.job["exit_code"]) is None:
@@ -169,7 +172,7 @@ class _Ended(Record):
 
     def _is_over_its_time(self) -> bool:
         try:
-            limit = self.read(_hours, "resource_list.walltime")
+            limit = self.fields.read(_hours, "resource_list.walltime")
         except BadRecord:
             return False
         return bool(limit and self.job["wall_seconds"] >= limit)
@@ -177,9 +180,12 @@ class _Ended(Record):
     @cached_property
     def _cray_width(self) -> int | None:
         """On a Cray, the usual attributes describe the login node."""
-        if (width := self.read(count, *_CRAY_WIDTHS)) is not None:
+        if (width := self.fields.read(count, *_CRAY_WIDTHS)) is not None:
             return width
-        ssps, msps = self.read(count, "resource_list.mppssp"), self.read(count, "resource_list.mppe")
+        ssps, msps = (
+            self.fields.read(count, "resource_list.mppssp"),
+            self.fields.read(count, "resource_list.mppe"),
+        )
         return (ssps or 0) + _SSPS_IN_AN_MSP * (msps or 0) or None
 
     @cached_property
@@ -192,7 +198,10 @@ class _Ended(Record):
 
     def _in_nodes(self, resource: str, otherwise: int) -> int | None:
         """Over a request such as `2:ppn=8:gpus=1+node7`, whose figures are for each node."""
-        request, total = self.text("resource_list.nodes") or self.fields.get("resource_list.nodect", ""), 0
+        request, total = (
+            self.fields.text("resource_list.nodes") or self.fields.get("resource_list.nodect", ""),
+            0,
+        )
         if "resource_list.nodes" not in self.fields and ":" not in request:
             return None
         for part in request.removeprefix("nodes=").split("+"):

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from rowtide.arrays import TIMESTAMP, Integers
 from rowtide.inputs import Unreadable
 from rowtide_connectors.following.follower import Lines
+from rowtide_connectors.schedulers.fields import BadRecord
 from rowtide_connectors.schedulers.jobs import COLUMNS
 from rowtide_connectors.schedulers.machine import Machine
-from rowtide_connectors.schedulers.record import BadRecord, Record
+from rowtide_connectors.schedulers.record import Record
 
 _TYPES = {
     "TEXT": pa.string(),
@@ -37,8 +38,6 @@ class Reading(NamedTuple):
     jobs: pa.RecordBatch
     others: int
     bad: list[Unreadable]
-    has_stems: bool = False
-    """Whether its run ids are stems, which `reruns` has yet to number."""
     lines: Lines | None = None
     """What it was made of, in a format that has a job on each line."""
 
@@ -48,7 +47,7 @@ class Gatherer:
 
     def __init__(self, machine: Machine, file: str, unit: str) -> None:
         self.machine, self.file, self._unit = machine, file, unit
-        self.others, self._has_stems = 0, False
+        self.others = 0
         self._jobs: list[dict[str, Any]] = []
         self._bad: list[Unreadable] = []
 
@@ -59,7 +58,6 @@ class Gatherer:
             else:
                 (job := record.as_job())["source_line"] = line
                 self._jobs.append(job)
-                self._has_stems = record.has_stem
         except BadRecord as reason:
             self.refuse(line, content, str(reason))
 
@@ -73,9 +71,7 @@ class Gatherer:
             columns = (
                 {name: [job[name] for job in self._jobs] for name in self._jobs[0]} if self._jobs else {}
             )
-        reading = Reading(
-            self.file, self._unit, self._batch(columns), self.others, sorted(self._bad), self._has_stems
-        )
+        reading = Reading(self.file, self._unit, self._batch(columns), self.others, sorted(self._bad))
         self._jobs, self.others, self._bad = [], 0, []
         return reading
 

@@ -1,11 +1,13 @@
 """One finished job as a scheduler wrote it."""
 
 import re
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from datetime import UTC
 from typing import Any, TypeVar
 
 from rowtide_connectors.schedulers import jobs
+from rowtide_connectors.schedulers.fields import BadRecord, Fields
 from rowtide_connectors.schedulers.machine import Machine
 from rowtide_connectors.schedulers.values import LAST_TIME, Misspelt, moment
 
@@ -18,6 +20,7 @@ _ORDER = (
     *("job_id", "user_name", "group_name", "project", "queue", "qos", "job_name", "hold_id"),
     *("submitted_at", "started_at", "wall_seconds", "ended_at", "processors", "exit_code", "state"),
     *("cpu_seconds", "hosts", "nodes", "gpus", "memory_bytes", "disk_bytes"),
+    *("listed_id", "raw_id", "previous_ended_at"),
 )
 _NEVER_CHARGED = {"exit_code", "cpu_seconds", "hosts", "nodes"}
 """One of these that cannot be read is NULL, and does not keep the job from its charge."""
@@ -36,26 +39,18 @@ _MOST = dict.fromkeys(("cpu_seconds", "nodes", "memory_bytes", "disk_bytes"), 2*
 _LONGEST_JOB_NAME = 1000
 
 
-class BadRecord(Exception):
-    """Its text is the reason."""
-
-
-class Record:
+class Record(ABC):
     """A format has a method for each column that it can give, by the column's name."""
 
-    has_stem = False
-    """Whether `run` gives only a stem, as it must where one run can be written with different times."""
-
     def __init__(self, fields: Mapping[str, str], machine: Machine) -> None:
-        self.fields = fields
-        """Its attributes, by their names in lower case."""
+        self.fields = Fields(fields)
         self.machine = machine
         self.job: dict[str, Any] = {}
         """The columns that have been read so far."""
 
+    @abstractmethod
     def run(self) -> str:
-        """What tells this run from the machine's others."""
-        raise NotImplementedError
+        """What tells this record from the machine's others."""
 
     def as_job(self) -> dict[str, Any]:
         job = self.job
@@ -72,25 +67,12 @@ class Record:
         job["run"] = self.run()
         return job
 
-    def text(self, *names: str) -> str | None:
-        """The first of these attributes that it has."""
-        return next(filter(None, map(self.fields.get, names)), None)
-
-    def read(self, parse: Callable[[str], T], *names: str) -> T | None:
-        for name in names:
-            if text := self.fields.get(name):
-                try:
-                    return parse(text)
-                except Misspelt as wanted:
-                    raise BadRecord(f"its {name} is {text[:60]!r}, which is not {wanted}") from None
-        return None
-
     def time(self, *names: str) -> int | None:
-        return self.read(lambda text: moment(text, self.machine.zone), *names) or None
+        return self.fields.read(lambda text: moment(text, self.machine.zone), *names) or None
 
     def written(self, *names: str) -> int | None:
         """A time as if it were in UTC. A run keeps its id when the machine's time zone is put right."""
-        return self.read(lambda text: moment(text, UTC), *names) or None
+        return self.fields.read(lambda text: moment(text, UTC), *names) or None
 
     def _column(self, column: str) -> Any:
         value: Any = None
@@ -111,4 +93,7 @@ class Record:
 
 def first(*values: T | None) -> T | None:
     """Unlike with `or`, 0 counts."""
-    return next((each for each in values if each is not None), None)
+    for each in values:
+        if each is not None:
+            return each
+    return None

@@ -1,6 +1,7 @@
-"""Keeps a run that is read again from being published again."""
+"""Keeps a record that is read again from being published again. The agent tells which show one run."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,13 +13,16 @@ import pyarrow.compute as pc
 from rowtide.arrays import Integers
 from rowtide.inputs import InputBatch, Unreadable
 from rowtide_connectors.schedulers.readings import FINGERPRINTED, Reading, fingerprints
-from rowtide_connectors.schedulers.reruns import CONSULTED, Lookup, numbered
 from rowtide_connectors.schedulers.values import ZONE_STEP
+from rowtide_schemas.arrays import Mask, flags, present
 from rowtide_schemas.schema import RecordSchema
 
-_COMPARED = ("run_id", "fingerprint", *FINGERPRINTED)
-LOOKED_UP = (*_COMPARED, *CONSULTED)
-"""The columns that are needed of the runs that are held."""
+Lookup = Callable[[Sequence[str], list[str]], pa.Table]
+"""Gives at least these columns, or with none named all, of the stored jobs that have these run ids."""
+
+_TELLING = ("listed_id", "raw_id", "submitted_at", "started_at", "previous_ended_at")
+"""They tell runs apart, so a repeat gives its row those that it lacks."""
+_COMPARED = ("run_id", "fingerprint", *FINGERPRINTED, *_TELLING)
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Sifted:
     repeats: int = 0
     corrections: list[str] = field(default_factory=list)
     """For each, the identity that it would have had in suspense."""
+    completed: int = 0
+    """The rows that are published again, with what a repeat has added."""
 
     def input_batches(self, schema: RecordSchema) -> Iterator[InputBatch]:
         return iter(self.batches)
@@ -36,8 +42,8 @@ class Sifted:
 
 def sift(chunk: Sequence[Reading], lookup: Lookup, *, replace: bool = False) -> Sifted:
     """With `replace`, a run's last word counts."""
-    chunk, held = numbered(chunk, lookup)
     jobs = pa.concat_batches([reading.jobs.select(_COMPARED) for reading in chunk])
+    held = lookup(_COMPARED, jobs["run_id"].to_pylist())
     stored = _as_batch(held.select(_COMPARED).cast(jobs.schema))
     ids, own, rows = jobs["run_id"], jobs["fingerprint"].to_numpy(), np.arange(len(jobs))
     # What each is compared with: the row that is held, or else its first mention here.
@@ -68,7 +74,37 @@ def sift(chunk: Sequence[Reading], lookup: Lookup, *, replace: bool = False) -> 
         if len(wanted) or bad:
             lines, place = wanted["source_line"].to_pylist(), f"{reading.file} line"
             sifted.batches.append(InputBatch(wanted, lines, place, bad, partial(_identity, wanted)))
+    if additions := _additions(
+        jobs, known, rivals, is_same & ~is_wanted, ids.filter(is_wanted) if replace else None
+    ):
+        _complete(sifted, additions, lookup)
     return sifted
+
+
+def _additions(
+    jobs: pa.RecordBatch, known: pa.RecordBatch, rivals: Integers, is_repeat: Mask, replaced: pa.Array | None
+) -> dict[str, dict[str, Any]]:
+    """By run id, the values that only its repeats have."""
+    additions = defaultdict[str, dict[str, Any]](dict)
+    if replaced is not None:
+        is_repeat = is_repeat & ~flags(pc.is_in(jobs["run_id"], replaced))
+    for name in _TELLING:
+        is_new = is_repeat & present(jobs[name]) & ~present(known[name])[rivals]
+        for job in jobs.select(["run_id", name]).filter(is_new).to_pylist():
+            additions[job["run_id"]].setdefault(name, job[name])
+    return additions
+
+
+def _complete(sifted: Sifted, additions: dict[str, dict[str, Any]], lookup: Lookup) -> None:
+    """The rest of each row stays as it is, so that no correction is undone."""
+    new = (each.rows for each in sifted.batches if isinstance(each.rows, pa.RecordBatch))
+    wanted = pa.array(list(additions))
+    own = [each.filter(pc.is_in(each["run_id"], wanted)) for each in new]
+    for rows in (lookup((), list(additions)), *own):
+        if jobs := [job | additions[job["run_id"]] for job in rows.to_pylist()]:
+            batch = pa.RecordBatch.from_pylist(jobs, rows.schema)
+            sifted.batches.append(InputBatch(batch, range(1, len(jobs) + 1)))
+            sifted.completed += len(jobs)
 
 
 def _as_batch(table: pa.Table) -> pa.RecordBatch:

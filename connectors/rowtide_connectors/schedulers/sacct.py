@@ -1,14 +1,17 @@
-"""Slurm's `sacct --parsable` and `--parsable2`. Each row of a job that has ended is a run."""
+"""Slurm's `sacct --parsable` and `--parsable2`. A row shows a run of a job, or with --truncate a part."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
+from zlib import crc32
 
 from rowtide_connectors.schedulers import hosts, sacct_layout
+from rowtide_connectors.schedulers.fields import BadRecord, Fields
+from rowtide_connectors.schedulers.jobs import MAY_RUN_AGAIN, RUNNING
 from rowtide_connectors.schedulers.lines import UNENDED, RecordReader, decoded
 from rowtide_connectors.schedulers.machine import Machine
-from rowtide_connectors.schedulers.record import HOLD, BadRecord, Record, first
+from rowtide_connectors.schedulers.record import HOLD, Record, first
 from rowtide_connectors.schedulers.sacct_layout import Layout
 from rowtide_connectors.schedulers.values import NUMBER, ZONE_STEP, Misspelt, count, duration, signed, size
 
@@ -52,6 +55,10 @@ _FOR_EACH_CPU = 2**31 * _MB
 """A flag that some versions leave in the figure."""
 _HOUR = 3600
 _SLACK_SECONDS = 5
+_MOST_REMEMBERED = 100_000
+
+_Ends = dict[tuple[str, int], int]
+"""Of the runs in an export that another may follow, by job and by what all time zones agree on."""
 
 
 class SacctReader(RecordReader):
@@ -87,9 +94,12 @@ class SacctReader(RecordReader):
         if "state" in fields and state not in _ENDED and state not in _UNDER_WAY:
             raise BadRecord(f"its state is {state[:60]!r}, which is not one of Slurm's")
         # With no end it is still being cleared up, and a later export has it.
-        if state in _UNDER_WAY or "end" not in fields:
+        if "end" not in fields:
             return None
-        return _Row(fields, self.machine, _ENDED.get(state))
+        if len(self._ends) > _MOST_REMEMBERED:
+            self._ends.clear()
+        row = _Row(fields, self.machine, RUNNING if state in _UNDER_WAY else _ENDED.get(state), self._ends)
+        return row if state not in _UNDER_WAY or row.is_truncated() else None
 
     def _is_header(self, line: str, is_whole: bool = True) -> bool:
         """Exports may be appended to one file, each with its own."""
@@ -102,7 +112,7 @@ class SacctReader(RecordReader):
             layout.require_enough(self.file)
         for formula in self.machine.mapping.values():
             formula.require_among(layout.names, self.file)
-        self._layout = layout
+        self._layout, self._ends = layout, _Ends()
 
     def _has_whole_ending(self, line: str, cells: list[str]) -> bool:
         """Or one that can be cut without harm."""
@@ -117,36 +127,64 @@ class SacctReader(RecordReader):
 
 
 class _Row(Record):
-    has_stem = True
-
-    def __init__(self, fields: dict[str, str], machine: Machine, state: str | None) -> None:
+    def __init__(self, fields: dict[str, str], machine: Machine, state: str | None, ends: _Ends) -> None:
         super().__init__(fields, machine)
-        self._state = state
+        self._state, self._ends = state, ends
+        self._allocated = _resources(fields.get("alloctres", ""))
+
+    def is_truncated(self) -> bool:
+        """Only --truncate gives an End to a job that is under way, and the next window lacks this part."""
+        with suppress(BadRecord):
+            started, ended = self.time("start"), self.time("end")
+            elapsed = self.fields.read(duration, "elapsedraw", "elapsed")
+            if started and ended:
+                return started < ended and (elapsed is None or 0 < elapsed <= ended - started + _HOUR)
+            return bool(elapsed)
+        return False
 
     def run(self) -> str:
-        job = self.job
-        return f"{job['job_id']}/{(job['started_at'] or job['ended_at'] - job['wall_seconds']) % ZONE_STEP}"
+        """Of what every export has, as it is written, so that no mapping or time zone changes it."""
+        wall = self.job["wall_seconds"]
+        if "wall_seconds" in self.machine.mapping:
+            wall = self.fields.text("elapsed", "elapsedraw")
+        mark = crc32(f"{self.fields.get('user', '')} {wall}".encode())
+        return f"{self.job['job_id']}/{self.written('end')}-{mark:08x}"
 
     def job_id(self) -> str | None:
-        return self.text("jobid", "jobidraw")
+        return self.fields.text("jobid", "jobidraw")
+
+    def listed_id(self) -> str | None:
+        return self.fields.text("jobid")
+
+    def raw_id(self) -> str | None:
+        """The two differ only in an array or a heterogeneous job."""
+        listed = self.fields.get("jobid", "")
+        return listed if listed.isdecimal() else self.fields.text("jobidraw")
+
+    def previous_ended_at(self) -> int | None:
+        ended, wall = self.job["ended_at"], self.job["wall_seconds"]
+        previous = self._ends.get(key := (self.job["job_id"], ended % ZONE_STEP))
+        if self._state in MAY_RUN_AGAIN:
+            self._ends[key] = ended
+        return previous if previous and previous < ended and previous <= ended - wall else None
 
     def user_name(self) -> str | None:
-        return self.text("user")
+        return self.fields.text("user")
 
     def group_name(self) -> str | None:
-        return self.text("group")
+        return self.fields.text("group")
 
     def project(self) -> str | None:
-        return self.text("account", "group")
+        return self.fields.text("account", "group")
 
     def queue(self) -> str | None:
-        return self.text("partition")
+        return self.fields.text("partition")
 
     def qos(self) -> str | None:
-        return self.text("qos")
+        return self.fields.text("qos")
 
     def job_name(self) -> str | None:
-        return self.text("jobname")
+        return self.fields.text("jobname")
 
     def hold_id(self) -> str | None:
         found = HOLD.search(f"{self.fields.get('admincomment', '')} {self.fields.get('comment', '')}")
@@ -156,7 +194,7 @@ class _Row(Record):
         return self._state
 
     def exit_code(self) -> int | None:
-        return self.read(_exit_code, "exitcode")
+        return self.fields.read(_exit_code, "exitcode")
 
     def submitted_at(self) -> int | None:
         return self.time("submit")
@@ -172,29 +210,31 @@ class _Row(Record):
         return ended
 
     def wall_seconds(self) -> int | None:
-        if (elapsed := self.read(duration, "elapsedraw", "elapsed")) is not None:
+        if (elapsed := self.fields.read(duration, "elapsedraw", "elapsed")) is not None:
             return elapsed
-        if (allocated := self.read(duration, "cputimeraw", "cputime")) is not None:
+        if (allocated := self.fields.read(duration, "cputimeraw", "cputime")) is not None:
             return allocated // (self.processors() or 1)
         if "elapsed" in self.fields or "elapsedraw" in self.fields:
             return None
         started, ended = self.job["started_at"], self.time("end")
-        return ended - started - (self.read(duration, "suspended") or 0) if started and ended else 0
+        return ended - started - (self.fields.read(duration, "suspended") or 0) if started and ended else 0
 
     def cpu_seconds(self) -> int | None:
-        return self.read(duration, "totalcpu")
+        return self.fields.read(duration, "totalcpu")
 
     def processors(self) -> int | None:
-        if (own := self.read(_abridged, "ncpus", "alloccpus")) is not None:
+        if (own := self.fields.read(_abridged, "ncpus", "alloccpus")) is not None:
             return own
         return first(self._allocated.read(count, "cpu"), None if self.job.get("wall_seconds") else 0)
 
     def nodes(self) -> int | None:
-        return first(self.read(_abridged, "nnodes", "allocnodes"), self._allocated.read(count, "node"))
+        return first(self.fields.read(_abridged, "nnodes", "allocnodes"), self._allocated.read(count, "node"))
 
     def hosts(self) -> list[str] | None:
         return (
-            None if self.fields.get("nodelist") == "None assigned" else self.read(hosts.expanded, "nodelist")
+            None
+            if self.fields.get("nodelist") == "None assigned"
+            else self.fields.read(hosts.expanded, "nodelist")
         )
 
     def gpus(self) -> int | None:
@@ -202,17 +242,17 @@ class _Row(Record):
         allocated = self._allocated
         names = (
             ["gres/gpu"]
-            if "gres/gpu" in allocated.fields
-            else [each for each in allocated.fields if each.startswith("gres/gpu:")]
+            if "gres/gpu" in allocated
+            else [each for each in allocated if each.startswith("gres/gpu:")]
         )
-        return sum(allocated.read(_abridged, name) or 0 for name in names) if allocated.fields else None
+        return sum(allocated.read(_abridged, name) or 0 for name in names) if allocated else None
 
     def memory_bytes(self) -> int | None:
         return (
             self._allocated.read(_megabytes, "mem")
-            or self.read(self._requested_memory, "reqmem")
-            or self._resources("reqtres").read(_megabytes, "mem")
-            or self.read(size, "maxrss")
+            or self.fields.read(self._requested_memory, "reqmem")
+            or _resources(self.fields.get("reqtres", "")).read(_megabytes, "mem")
+            or self.fields.read(size, "maxrss")
         )
 
     def _requested_memory(self, text: str) -> int:
@@ -221,13 +261,10 @@ class _Row(Record):
             return int(amount % _FOR_EACH_CPU * self.job["processors"])
         return int(amount * (self.job["nodes"] or 1)) if text.endswith("n") else amount
 
-    @cached_property
-    def _allocated(self) -> Record:
-        return self._resources("alloctres")
 
-    def _resources(self, column: str) -> Record:
-        pairs = (each.partition("=") for each in self.fields.get(column, "").split(",") if each)
-        return Record({name.lower(): value for name, _, value in pairs}, self.machine)
+def _resources(text: str) -> Fields:
+    pairs = (each.partition("=") for each in text.split(",") if each)
+    return Fields({name.lower(): value for name, _, value in pairs})
 
 
 def _megabytes(text: str) -> int:

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 from math import comb
 
 from rowtide.errors import InputError
-from rowtide_connectors.schedulers.record import BadRecord
+from rowtide_connectors.schedulers.fields import BadRecord
 
 KNOWN = {
     "xdmod": "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,"

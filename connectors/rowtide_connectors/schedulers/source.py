@@ -64,7 +64,7 @@ class SchedulerSource(Source):
                 while int(self.context.stored or 0) < self._inputs:
                     yield Commit(str(self._inputs))
                     time.sleep(_STORING_SECONDS)
-                batches = sift(chunk, lambda ids: self.context.lookup(_JOBS, run_id=ids)).batches
+                batches = sift(chunk, lambda _, ids: self.context.lookup(_JOBS, run_id=ids)).batches
             for batch in batches:
                 yield self._input(replace(batch, rows=batch.rows.select(chosen)), {})  # type: ignore[union-attr]
             if notes := watch.keep():

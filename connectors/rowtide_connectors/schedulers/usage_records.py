@@ -12,10 +12,11 @@ from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.text import LONGEST
 from rowtide_connectors.files.xml_events import Flaw, parse
 from rowtide_connectors.schedulers import hosts
+from rowtide_connectors.schedulers.fields import BadRecord, Fields
 from rowtide_connectors.schedulers.machine import Machine
 from rowtide_connectors.schedulers.readings import Gatherer, Reading
-from rowtide_connectors.schedulers.record import BadRecord, Record, first
-from rowtide_connectors.schedulers.values import Misspelt, count, duration, signed, size
+from rowtide_connectors.schedulers.record import Record, first
+from rowtide_connectors.schedulers.values import Misspelt, count, duration, moment, signed, size
 
 START = re.compile(r"\s*<[?!]?[\w:.-]")
 
@@ -150,33 +151,45 @@ class _Usage(Record):
         return f"{self.job['job_id']}/{self.written('starttime') or self.written('endtime')}"
 
     def job_id(self) -> str | None:
-        return self.text("localjobid", "jobid", "instance", "globaljobid", "recordid")
+        return self.fields.text("localjobid", "jobid", "instance", "globaljobid", "recordid")
 
     def user_name(self) -> str | None:
-        return self.text("localuserid", "user", "userid", "globalusername")
+        return self.fields.text("localuserid", "user", "userid", "globalusername")
 
     def group_name(self) -> str | None:
-        return self.text("localgroup", "groupid", "group")
+        return self.fields.text("localgroup", "groupid", "group")
 
     def project(self) -> str | None:
-        return self.text("projectname", "project", "projectid", "account", "group")
+        return self.fields.text("projectname", "project", "projectid", "account", "group")
 
     def queue(self) -> str | None:
-        return self.text("queue", "class", "partition")
+        return self.fields.text("queue", "class", "partition")
 
     def qos(self) -> str | None:
-        return self.text("qos", "qualityofservice")
+        return self.fields.text("qos", "qualityofservice")
 
     def job_name(self) -> str | None:
-        return self.text("jobname")
+        return self.fields.text("jobname")
 
     def hold_id(self) -> str | None:
-        return self.text("rowtide-hold")
+        return self.fields.text("rowtide-hold")
+
+    def listed_id(self) -> str | None:
+        return self.fields.text("rowtide-listed-id")
+
+    def raw_id(self) -> str | None:
+        return self.fields.text("rowtide-raw-id")
+
+    def previous_ended_at(self) -> int | None:
+        return self.time("rowtide-previous-end")
 
     def submitted_at(self) -> int | None:
         for each in self._all["timeinstant"]:
             if each.attributes.get("type", "").lower() in ("submit", "ctime", "qtime"):
-                return Record({each.name: each.text}, self.machine).time(each.name)
+                return (
+                    Fields({each.name: each.text}).read(partial(moment, zone=self.machine.zone), each.name)
+                    or None
+                )
         return self.time("submittime", "submissiontime")
 
     def started_at(self) -> int | None:
@@ -190,7 +203,7 @@ class _Usage(Record):
         )
 
     def wall_seconds(self) -> int | None:
-        if (stated := self.read(duration, "wallduration", "duration")) is not None:
+        if (stated := self.fields.read(duration, "wallduration", "duration")) is not None:
             return stated
         started, ended = self.job["started_at"], self.time("endtime")
         return ended - started if started and ended else None
@@ -203,19 +216,19 @@ class _Usage(Record):
             }
         except Misspelt:
             return None
-        return kinds.get("all", sum(kinds.values())) if kinds else self.read(duration, "cputime")
+        return kinds.get("all", sum(kinds.values())) if kinds else self.fields.read(duration, "cputime")
 
     def processors(self) -> int | None:
-        return self.read(count, "processors")
+        return self.fields.read(count, "processors")
 
     def nodes(self) -> int | None:
-        return self.read(count, "nodecount", "nodes")
+        return self.fields.read(count, "nodecount", "nodes")
 
     def hosts(self) -> list[str] | None:
         return hosts.distinct(each.text for each in self._all["host"])
 
     def gpus(self) -> int | None:
-        return self.read(count, "gpus")
+        return self.fields.read(count, "gpus")
 
     def memory_bytes(self) -> int | None:
         return self._volume("memory")
@@ -224,8 +237,8 @@ class _Usage(Record):
         return self._volume("disk")
 
     def exit_code(self) -> int | None:
-        in_status = self.read(signed, "status") if self._status.lstrip("-").isdecimal() else None
-        return first(self.read(signed, "exitstatus", "exitcode"), in_status)
+        in_status = self.fields.read(signed, "status") if self._status.lstrip("-").isdecimal() else None
+        return first(self.fields.read(signed, "exitstatus", "exitcode"), in_status)
 
     def state(self) -> str | None:
         if self._status in _STATES or self._status == "unknown" or (code := self.job["exit_code"]) is None:
@@ -234,7 +247,7 @@ class _Usage(Record):
 
     @property
     def _status(self) -> str:
-        return (self.text("status", "jobstate") or "").lower()
+        return (self.fields.text("status", "jobstate") or "").lower()
 
     def _volume(self, name: str) -> int | None:
         """What was set aside, or else the physical kind. A small b is bits."""

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, tzinfo
 from decimal import ROUND_HALF_UP, Decimal
+from functools import lru_cache
 
 LAST_TIME = 253_402_000_000
 """Late in the year 9999."""
@@ -53,6 +54,7 @@ def duration(text: str) -> int:
     raise Misspelt("a duration")
 
 
+@lru_cache(maxsize=1024)
 def size(text: str, bare_unit: int = 1) -> int:
     """In bytes. Its units are powers of 1024."""
     if not (found := _SIZE.fullmatch(text)):
@@ -62,6 +64,7 @@ def size(text: str, bare_unit: int = 1) -> int:
     return int(Decimal(number) * scale * (_WORD_BYTES if unit in ("w", "W") else 1))
 
 
+@lru_cache(maxsize=64)
 def moment(text: str, zone: tzinfo) -> int:
     """`zone` is for one that has no offset."""
     seconds = -1

@@ -199,7 +199,7 @@ async def test_both_work_through_a_server_for_an_account_that_may_read(site):
     async with rowtide.aio.connect(site.server.url, token=site.token) as db:
         with pytest.raises(rowtide.Forbidden):
             await figures(Centre(db))
-        for table in ("projects", "balances", "usage", "jobs"):
+        for table in ("projects", "balances", "usage", "jobs", "run_parts"):
             site.db.execute(f"GRANT SELECT ON accounting.{table} TO m1_scheduler")
         assert await figures(Centre(db), "m1") == {"physics": (1, 1, 0.5)}
         assert await suspects(Centre(db)) == [("m1", "n1")]

@@ -171,6 +171,11 @@ async def charged(centre):
     return totals
 
 
+async def outcome(centre):
+    """Jobs and processor-seconds that are charged, and how many records are in suspense."""
+    return *await charged(centre), len(await suspended(centre.db))
+
+
 async def suspended(db):
     entries = "SELECT id, source, position, reason FROM suspense(accounting.jobs) ORDER BY source, position"
     return list(await db.latest(entries))

@@ -82,7 +82,7 @@ def test_a_restart_in_mid_file_knows_the_headers_before_it(write):
     append(export, sacct({"JobID": "9", "JobName": None, "QOS": "low"}, header=False))
     assert {(job["run_id"][:14], job["qos"], job["source_line"]) for job in watch.look()} == {
         (f"m/2/{START + 15}", None, 4),
-        ("m/9/0", "low", 5),
+        ("m/9/1709636400", "low", 5),
     }
     assert watch.look() == []
 

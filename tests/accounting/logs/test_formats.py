@@ -54,6 +54,9 @@ def test_a_pbs_record_gives_every_column(read, write):
         "memory_bytes": 2 * GB,
         "disk_bytes": None,
         "hold_id": "h1",
+        "listed_id": None,
+        "raw_id": None,
+        "previous_ended_at": None,
         "source_file": str(write("")),
         "source_line": 2,
         # It is stored, so it must be the same in every release.
@@ -220,7 +223,7 @@ def test_each_appended_export_has_its_own_header(read):
 def test_local_times_follow_the_zone_and_a_run_keeps_its_id(read):
     plain, zoned = read(sacct({})).job, read(sacct({}), timezone="america/new_york").job
     assert (plain["ended_at"], zoned["ended_at"]) == (at("2024-03-05T11:00"), at("2024-03-05T16:00"))
-    assert plain["run_id"] == zoned["run_id"] == "m/7/0"
+    assert plain["run_id"] == zoned["run_id"] == "m/7/1709636400-9b64733d"
 
 
 def test_a_job_may_end_in_the_hour_that_comes_twice(read):

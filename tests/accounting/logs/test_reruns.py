@@ -6,7 +6,17 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from tests.accounting.logs.helpers import charged, ingest, listing, sacct, shared, step, suspended, table
+from rowtide_agents.accounting import oversight
+from tests.accounting.logs.helpers import (
+    charged,
+    ingest,
+    listing,
+    outcome,
+    sacct,
+    shared,
+    step,
+    suspended,
+)
 
 HOUR = 3600
 
@@ -39,18 +49,26 @@ async def test_an_export_with_other_columns_is_a_repeat(centre, write, lacking):
 async def test_an_export_in_another_zone_conflicts_until_the_zone_is_given(centre, write, hours, zone):
     await ingest(centre, write(REQUEUED))
     other = write(moved(REQUEUED, hours=hours))
-    assert await ingest(centre, other) == (0, 0, 1, 3)
-    assert all("give --timezone" in each["reason"] for each in await suspended(centre.db))
-    assert await ingest(centre, other, timezone=zone) == (0, 3, 1, 0)
-    assert await ingest(centre, other, replace=True) == (3, 0, 1, 0)
-    assert (await charged(centre), await suspended(centre.db)) == ((3, 24 * HOUR), [])
+    await ingest(centre, other)
+    assert await outcome(centre) == (3, 24 * HOUR, 3)
+    assert all("with --timezone and --replace" in each["reason"] for each in await suspended(centre.db))
+    assert [each["jobs"] for each in await oversight.waiting(centre)] == [3]
+    await ingest(centre, other, timezone=zone, replace=True)
+    assert await outcome(centre) == (3, 24 * HOUR, 0)
+
+
+@pytest.mark.parametrize(("hours", "zone"), [(1, "Europe/Paris"), (9, "Asia/Tokyo")])
+async def test_the_zone_of_a_job_s_reruns_can_be_put_right(centre, write, hours, zone):
+    await ingest(centre, path := write(moved(REQUEUED, hours=hours)))
+    assert await ingest(centre, path, timezone=zone, replace=True) == (3, 0, 1, 0)
+    assert await outcome(centre) == (3, 24 * HOUR, 0)
+    await ingest(centre, write(REQUEUED))
+    assert await charged(centre) == (3, 24 * HOUR)
 
 
 async def test_one_file_may_have_exports_in_two_zones(centre, write):
-    text = sacct(run(1), run(2, "COMPLETED"))
-    assert await ingest(centre, write(text + moved(text, hours=9))) == (2, 0, 2, 2)
-    # Beside a second zone, a rerun that is just like the run before it cannot be told from it, and waits.
-    assert await ingest(centre, write(REQUEUED + moved(REQUEUED, hours=9)), machine="b") == (2, 0, 2, 4)
+    await ingest(centre, write(REQUEUED + moved(REQUEUED, hours=9)))
+    assert await outcome(centre) == (3, 24 * HOUR, 3)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +87,15 @@ async def test_the_clocks_may_have_changed_in_one_of_the_zones(centre, write, ut
     assert (await charged(centre), len(await suspended(centre.db))) == ((1, 8 * HOUR), 1)
 
 
-async def test_a_corrected_run_is_known_in_another_zone(centre, write):
+@pytest.mark.parametrize("is_charged_first", [False, True])
+async def test_a_corrected_run_is_known_in_another_zone(centre, write, is_charged_first):
     await ingest(centre, write(sacct({})))
+    if is_charged_first:
+        await centre.settle()
     [job] = await centre.db.latest("FROM accounting.jobs")
     await centre.db.publish("accounting.jobs", [job | {"user_name": "bo", "wall_seconds": 1}])
-    assert await ingest(centre, write(moved(sacct({}), hours=2))) == (0, 0, 1, 1)
+    await ingest(centre, write(moved(sacct({}), hours=2)))
+    assert await outcome(centre) == (1, 8, 1)
 
 
 async def test_reruns_and_wrapped_ids_are_charged_though_each_comes_alone(centre, write):
@@ -88,29 +110,33 @@ async def test_reruns_and_wrapped_ids_are_charged_though_each_comes_alone(centre
 
 async def test_a_rerun_that_looks_like_another_zone_is_charged_from_an_export_with_both(centre, write):
     await ingest(centre, write(sacct(run(2))))
-    assert await ingest(centre, write(sacct(run(1)))) == (0, 0, 1, 1)
-    assert await ingest(centre, write(REQUEUED)) == (2, 1, 1, 0)
+    await ingest(centre, write(sacct(run(1))))
+    assert await outcome(centre) == (1, 8 * HOUR, 1)
+    assert await ingest(centre, write(REQUEUED)) == (1, 2, 1, 0)
+    assert await outcome(centre) == (3, 24 * HOUR, 0)
 
 
 async def test_deleting_one_run_does_not_hide_the_others(centre, write):
     await ingest(centre, write(REQUEUED))
-    await centre.db.execute("DELETE FROM accounting.jobs WHERE run_id = 'm/7/0'")
+    await centre.db.execute("DELETE FROM accounting.jobs WHERE hour(started_at) = 1")
     assert await ingest(centre, write(sacct(run(3, "COMPLETED")))) == (0, 1, 1, 0)
     assert await ingest(centre, write(REQUEUED)) == (1, 2, 1, 0)
-    ids = await table(centre, "SELECT run_id FROM accounting.jobs ORDER BY started_at")
-    assert ids == [("m/7/0",), ("m/7/0/2",), ("m/7/0/3",)]
+    assert await outcome(centre) == (3, 24 * HOUR, 0)
 
 
 async def test_a_real_export_is_not_charged_again_in_another_zone(centre, write):
     lines = gzip.decompress(shared("sacct/xdmod-pozidriv.log.gz").read_bytes()).decode().splitlines(True)
     text = "".join(lines[:1000])
     assert await ingest(centre, write(text)) == (1000, 0, 0, 0)
-    assert await ingest(centre, write(moved(text, hours=5))) == (0, 0, 0, 1000)
+    before = await charged(centre)
+    await ingest(centre, write(moved(text, hours=5)))
+    assert await outcome(centre) == (*before, 1000)
 
 
 async def test_a_loadleveler_step_is_one_run_in_both_listings_and_any_zone(centre, write):
     queued = listing(step()).replace("Start Time", "Dispatch Time")
     summary = queued.replace("Dispatch Time", "Start Time: Tue Jul 24 10:00:02 CDT 2007\nDispatch Time")
     in_utc = re.sub(r"(\d\d)(:\d\d:\d\d) CDT", lambda found: f"{int(found[1]) + 5}{found[2]} UTC", queued)
-    counts = [await ingest(centre, write(text)) for text in (queued, summary, in_utc)]
-    assert counts == [(1, 0, 0, 0), (0, 0, 0, 1), (0, 0, 0, 1)]
+    for text in (queued, summary, in_utc):
+        await ingest(centre, write(text))
+    assert await outcome(centre) == (1, 16 * HOUR, 2)

@@ -44,6 +44,7 @@ def ingest(
     """Read a scheduler's logs, gzipped or not, and charge their jobs. Reading them again changes nothing."""
 
     async def work(centre: "Centre") -> "Tally":
+        from rowtide_agents.accounting import oversight
         from rowtide_agents.accounting.collecting import Collector
 
         collector = Collector(
@@ -61,6 +62,9 @@ def ingest(
             if tally.read or not tally.refusals:
                 _count(tally)
                 await centre.catch_up()
+                if tally.jobs and (waiting := await oversight.count_waiting(centre)):
+                    jobs = counted(waiting, "job waits", "jobs wait")
+                    say(f"{jobs} in suspense. See why with rowtide accounting status.")
         return collector.tally
 
     refusals = run(context, work, install=True).refusals

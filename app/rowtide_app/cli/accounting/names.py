@@ -23,9 +23,10 @@ _OFTEN_NEW = ("user", "queue")
 async def others(centre: Centre, noun: str, name: str) -> set[str] | None:
     """The names that the caller can see, or None if this is one of them."""
     known: set[str] = set()
+    await centre.catch_up()
     for table, column in _SOURCES[noun].items():
         with suppress(NotFound, Forbidden):
-            found = await centre.query(f"SELECT DISTINCT {column} FROM accounting.{table}")
+            found = await centre.db.latest(f"SELECT DISTINCT {column} FROM accounting.{table}")
             known.update(row[column] for row in found if row[column])
         if name in known:
             return None
