@@ -1,0 +1,6 @@
+"""Places that hold files: a folder, an S3 bucket or a WebDAV share, each through fsspec."""
+
+from rowtide_connectors.storage.opening import check_settings, open_store, overlap
+from rowtide_connectors.storage.store import OWN_FOLDER, Missing, StorageError, Store
+
+__all__ = ["OWN_FOLDER", "Missing", "StorageError", "Store", "check_settings", "open_store", "overlap"]
