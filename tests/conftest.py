@@ -84,6 +84,7 @@ def pytest_xdist_auto_num_workers() -> int:
 def private_cache(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("ROWTIDE_CACHE_DIR", str(folder))
+    monkeypatch.setenv("XDG_DATA_HOME", f"{folder}-home")
     return folder
 
 

@@ -1,9 +1,11 @@
 """Decides when a worker that runs until idle is done."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from rowtide.applications.progress import Goal, prompt
+from rowtide.applications.databases import prompt
+from rowtide.applications.progress import Goal
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
 from rowtide.log import Log, Positions
@@ -11,9 +13,10 @@ from rowtide.views.closing import PATIENCE, Closer, closed_before
 from rowtide.views.health import is_running
 from rowtide.views.progress import goal_of, looks, short_of, stages
 from rowtide_agents.applications.agent import ApplicationAgent
+from rowtide_agents.applications.relay import RelayAgent
 from rowtide_agents.connectors import ConnectorAgent
 from rowtide_agents.holds import Hold
-from rowtide_agents.steps import Hosted
+from rowtide_agents.steps import Hosted, SelfDriven
 from rowtide_agents.views import ViewAgent
 
 _ROUNDS_BESIDES_VIEWS = 4
@@ -34,6 +37,7 @@ class Idleness:
             try:
                 await self._until(self._connectors_have_caught_up)
                 await self._settle()
+                await self._finish_duties()
                 await self._let_time_tell()
                 await self._finish_applications()
                 await self._until(self._has_replaced)
@@ -100,6 +104,22 @@ class Idleness:
             await self._until(have_finished)
             await self._settle()
 
+    async def _finish_duties(self) -> None:
+        """Until an application's database has nothing due, and all that was done is published."""
+
+        async def are_idle(agents: Sequence[Hosted]) -> bool:
+            going = {agent.id for agent in agents}
+            for application in applications:
+                busy = await asyncio.to_thread(self._engine.databases.of(application).busy)
+                if application.agent_id in going and going & {application.duty(d).agent_id for d in busy}:
+                    return False
+            return True
+
+        if applications := [each.application for each in await self._look() if isinstance(each, RelayAgent)]:
+            await self._until(are_idle)
+            await self._engine.log.append([prompt(each) for each in applications])
+            await self._settle()
+
     async def _tell(self, view: ViewAgent, now: int) -> None:
         engine, recipe = self._engine, view.generation.recipe
         closer = Closer(engine.log, view.generation) if recipe.plan["timing"] else None
@@ -146,8 +166,8 @@ def _ids(agents: Sequence[Hosted]) -> set[str]:
 
 
 async def is_behind(engine: Engine, agent: Hosted) -> bool:
-    """For an agent that has failed. A connector's lag is not all in the log, so its last word decides."""
-    if isinstance(agent, ConnectorAgent):
+    """For an agent that has failed. Where its lag is not all in the log, its last word decides."""
+    if isinstance(agent, SelfDriven):
         heard = (await engine.heartbeats.of(agent.id)).get(0)
         return not heard or heard.heartbeat.error is not None
     return bool(await lag_of(engine.log, agent))

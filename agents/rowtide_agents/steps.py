@@ -1,10 +1,12 @@
 """What an agent is: a step from batches and its state to output and state changes, with no I/O in it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import NamedTuple, NoReturn, Protocol, TypeVar, runtime_checkable
 
 from rowtide.arrays import Integers
 from rowtide.catalog import Table
+from rowtide.heartbeats import Status
 from rowtide.log import Batch, Partition, Positions, Records, Topic
 from rowtide.state import State
 
@@ -66,6 +68,26 @@ class Hosted(Protocol):
 
     async def start(self, partition: Partition) -> int:
         """Where an input is read from, until its task's first commit."""
+
+
+class SelfDriven(ABC):
+    """An agent of one task, which works with something outside the log and so has a loop of its own."""
+
+    id: str
+    name: str
+    owner_id: str
+    inputs: Sequence[Topic]
+    changelog: Topic
+    tick_seconds = None
+    rest_seconds = 0.0
+    is_halted = False
+
+    async def start(self, partition: Partition) -> int:
+        return 0
+
+    @abstractmethod
+    async def run(self, report: Callable[[Status], None]) -> NoReturn:
+        """It is called again after any error."""
 
 
 class Agent(Hosted, Protocol):

@@ -36,7 +36,7 @@ from rowtide_agents.pulse import Pulse
 from rowtide_agents.retention import trim_table
 from rowtide_agents.roster import AnyAgent, built_in_agents
 from rowtide_agents.runner import Task
-from rowtide_agents.steps import Hosted
+from rowtide_agents.steps import Hosted, SelfDriven
 from rowtide_agents.views import ViewAgent
 from rowtide_agents.vouching import Vouchers
 
@@ -197,7 +197,7 @@ class Worker:
         with self._pulse.attending(name):
             if partition.number == _CUT_OVER:
                 await self._retry(cut_over, agent, partition, membership)
-            elif isinstance(agent, ConnectorAgent):
+            elif isinstance(agent, SelfDriven):
                 await self._retry(
                     partial(agent.run, partial(self._pulse.going, name)), agent, partition, membership
                 )

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from rowtide.applications.databases import Databases
 from rowtide.archives.reading import Archives
 from rowtide.cache import Cache
 from rowtide.catalog import Catalog
@@ -34,6 +35,7 @@ class Engine:
         self.tuples = TupleReader(catalog, self.batch_duck)
         self.latest = LatestStores(log, catalog, self.cache, self.tuples)
         self.archives = Archives(log, catalog)
+        self.databases = Databases(self.log, catalog)
 
     @classmethod
     async def open(cls, settings: Settings, limits: Limits | None = None) -> Self:
@@ -49,10 +51,12 @@ class Engine:
     async def forget_dropped(self) -> None:
         """Remove what this machine holds of tables that have been dropped."""
         self.latest.close_idle()
+        self.databases.close_dropped()
         await self.cache.forget_dropped()
 
     async def close(self) -> None:
         self.latest.close_idle()
+        self.databases.close()
         await self.log.close()
         self.query_duck.close()
         self.batch_duck.close()

@@ -6,11 +6,12 @@ from hashlib import blake2b
 
 import pyarrow as pa
 
+from rowtide.applications.databases import require_known_format
 from rowtide.applications.finding import find
 from rowtide.catalog import Table
 from rowtide.catalog.applications import Installed
 from rowtide.engine import Engine
-from rowtide.errors import FormatTooNew, NotFound
+from rowtide.errors import NotFound
 from rowtide.latest.store import LatestStore
 from rowtide.log import Partition, Records
 from rowtide.queries.visibility import decode_winners
@@ -70,11 +71,7 @@ class ApplicationAgent:
     def step(self, gathered: list[Delivery], state: State, moment: Moment) -> list[Records]:
         installed, application = self._current(), find(self.application.name)
         assert isinstance(application, Application)
-        if installed.format > application.format:
-            raise FormatTooNew(
-                f"{installed.name} has format {installed.format}, "
-                f"and this Rowtide reads {application.format}. Upgrade it."
-            )
+        require_known_format(installed)
         references: Mapping[str, Reference] = dict(self._references)
         application.step(turn := Turn(self._engine, installed, gathered, references, state, moment.now))
         return turn.finish()

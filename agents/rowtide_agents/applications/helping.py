@@ -3,21 +3,27 @@
 import asyncio
 import random
 from contextlib import suppress
+from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 from rowtide.aio import Connection
-from rowtide.applications.progress import Goal, is_due, prompt
+from rowtide.applications.databases import prompt
+from rowtide.applications.progress import Goal, is_due
 from rowtide.catalog.applications import Installed
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
+from rowtide.heartbeats import EVERY_SECONDS, Status
 from rowtide.session import Session
-from rowtide.tasks import cancel_all
+from rowtide.tasks import all_of, cancel_all
 from rowtide.views.progress import looks
 from rowtide_agents.applications.agent import ApplicationAgent
+from rowtide_agents.applications.duty import DutyAgent
+from rowtide_agents.applications.relay import RelayAgent
 from rowtide_agents.runner import Task
 
 _FIRST_RETREAT_SECONDS = 0.5
 _LONGEST_RETREAT_SECONDS = 8
+_PUBLISHING_SECONDS = 0.05
 
 _helping = WeakKeyDictionary[Engine, asyncio.Lock]()
 
@@ -27,10 +33,8 @@ async def catch_up(db: Connection, name: str, output: str | None = None, *, afre
 
     With `afresh` it takes a step even if the log holds nothing new.
     """
-    session = db.backend
-    if not isinstance(session, Session) or session.access.account:
+    if not (engine := _direct(db)):
         return
-    engine = session.engine
     async with _helping.setdefault(engine, asyncio.Lock()):
         await engine.catalog.refresh()
         application = engine.catalog.applications.find(name)
@@ -50,9 +54,37 @@ async def catch_up(db: Connection, name: str, output: str | None = None, *, afre
             retreat = min(2 * retreat, _LONGEST_RETREAT_SECONDS)
 
 
+async def stand_in(db: Connection, name: str) -> None:
+    """Under the same terms, do an application's duties here until cancelled. It waits out a live worker."""
+
+    async def publish() -> NoReturn:
+        while True:
+            await catch_up(db, name)
+            await asyncio.sleep(_PUBLISHING_SECONDS)
+
+    if engine := _direct(db):
+        while await engine.heartbeats.any_worker():
+            await asyncio.sleep(EVERY_SECONDS)
+        if application := engine.catalog.applications.find(name):
+            duties = (DutyAgent(engine, application, each) for each in application.duties)
+            await all_of([publish(), *(each.run(_unheard) for each in duties)])
+
+
+def _direct(db: Connection) -> Engine | None:
+    session = db.backend
+    return session.engine if isinstance(session, Session) and not session.access.account else None
+
+
+def _unheard(status: Status) -> None:
+    """A command that spoke for its tasks would be taken for a worker."""
+
+
 async def _run(engine: Engine, application: Installed, goal: Goal) -> None:
-    task = Task(engine, ApplicationAgent(engine, application), 0)
-    working = [asyncio.create_task(each) for each in (task.run(), _reach(goal))]
+    if application.has_database:
+        work = RelayAgent(engine, application).run(_unheard)
+    else:
+        work = Task(engine, ApplicationAgent(engine, application), 0).run()
+    working = [asyncio.create_task(each) for each in (work, _reach(goal))]
     try:
         done, _ = await asyncio.wait(working, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()

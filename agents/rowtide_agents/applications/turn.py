@@ -4,33 +4,31 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from rowtide import headers
+from rowtide.applications.databases import prompt
 from rowtide.applications.finding import Blueprint
-from rowtide.applications.progress import DUE, prompt
+from rowtide.applications.progress import DUE
 from rowtide.arrays import Integers, binary, pick
 from rowtide.catalog import Table
 from rowtide.catalog.applications import Installed
 from rowtide.engine import Engine
 from rowtide.errors import Error
-from rowtide.inputs import InputBatch
 from rowtide.log import Records, Topic
-from rowtide.publishing.encoder import Author, Encoder
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.sql.duck import Input
 from rowtide.state import State
 from rowtide.suspense import entries
+from rowtide_agents.applications.outputs import Rows, deletes, upserts
 from rowtide_agents.applications.store import Store
 from rowtide_agents.steps import Delivery
 from rowtide_schemas.arrays import Mask, present
-from rowtide_schemas.keys import encode_keys
 
 T = TypeVar("T")
-Rows: TypeAlias = pa.RecordBatch | Sequence[Mapping[str, Any]]
 
 _TIME_BYTES = 8
 
@@ -143,18 +141,14 @@ class Turn:
     def publish(self, output: str, rows: Rows) -> None:
         if len(rows):
             table = self._application.outputs[output]
-            encoder = Encoder(table.definition, table.schema_id, self._engine.batch_duck, Author(""))
-            encoded = encoder.encode(InputBatch(rows, range(1, len(rows) + 1)))
-            for _, refusal in encoded.refusals:
-                raise Error(f"{table.name} cannot take what its agent gave it: {refusal}")
-            self._write(table, encoded.tuples)
+            self._write(table, upserts(self._engine, table, rows))
 
     def delete(self, output: str, keys: Sequence[Mapping[str, Any]]) -> None:
         if keys:
             table = self._application.outputs[output]
             columns = table.definition.key_columns
             rows = pa.RecordBatch.from_pylist(keys, pa.schema({c.name: c.arrow_type for c in columns}))
-            self._write(table, Outgoing.deletes(encode_keys(rows, columns)))
+            self._write(table, deletes(table, rows))
 
     def _write(self, table: Table, tuples: Outgoing) -> None:
         self._records += tuples.records(table, self._application.agent_name.encode(), lane=0)

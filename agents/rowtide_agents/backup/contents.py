@@ -42,3 +42,5 @@ class Contents(BaseModel):
     groups: list[GroupPositions]
     archives: dict[str, dict[Annotated[str, AfterValidator(_within_folder)], str]]
     """By each archive's id and then by path, the members that hold its files."""
+    databases: dict[str, list[str]] = {}
+    """By each application's id, the members that hold its own database."""

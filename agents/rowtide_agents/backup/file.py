@@ -1,4 +1,4 @@
-"""A backup is a ZIP file: its contents as JSON, pieces of partitions as Arrow, and archives' files."""
+"""A backup is a ZIP file: its contents as JSON, pieces of partitions as Arrow, and what lies outside the log."""
 
 import fcntl
 import json
@@ -49,11 +49,14 @@ class BackupWriter:
     def add_file(self, content: bytes) -> str:
         return self._add("parquet", content)
 
+    def add_dump(self, content: bytes) -> str:
+        return self._add("dump", content, ZIP_DEFLATED)
+
     def add_contents(self, contents: Contents) -> None:
         self._members.writestr(_CONTENTS, contents.model_dump_json(), ZIP_DEFLATED)
 
-    def _add(self, suffix: str, content: bytes) -> str:
-        self._members.writestr(name := f"{len(self._members.filelist)}.{suffix}", content)
+    def _add(self, suffix: str, content: bytes, compression: int | None = None) -> str:
+        self._members.writestr(name := f"{len(self._members.filelist)}.{suffix}", content, compression, 1)
         return name
 
 

@@ -4,15 +4,18 @@ import asyncio
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rowtide.applications.databases import OwnDatabase, new_place, open_database, prompt
+from rowtide.applications.options import check_options
 from rowtide.archives.folder import Folder
 from rowtide.catalog import Catalog, journal
 from rowtide.catalog.archives import Archive, ArchiveOptions
-from rowtide.errors import AlreadyExists, Error, LogError, TopicGone
+from rowtide.errors import AlreadyExists, Error, LogError, NotFound, TopicGone
 from rowtide.log import Log, Partition, TopicSpec
 from rowtide.log.opening import open_as_stored
 from rowtide.log.restored import Filling, Original
@@ -31,8 +34,15 @@ class Restored(NamedTuple):
     warnings: list[str]
 
 
-async def restore(settings: Settings, path: Path, *, archive_url: str | None = None) -> Restored:
-    """Into an empty log, wholly or not at all. With `archive_url`, every archive moves under it."""
+async def restore(
+    settings: Settings, path: Path, *, archive_url: str | None = None, database_urls: Mapping[str, str] = {}
+) -> Restored:
+    """Into an empty log, wholly or not at all. With `archive_url`, every archive moves under it.
+
+    An application's own database goes to the empty one that `database_urls` gives, or else to a new file.
+    """
+    for name, url in database_urls.items():
+        check_options(name, {"url": url})
     if archive_url:
         ArchiveOptions.of({"url": archive_url})
     with reading(path) as file:
@@ -45,6 +55,8 @@ async def restore(settings: Settings, path: Path, *, archive_url: str | None = N
                 undoing.push_async_callback(_abandon, filling)
                 filled = await _fill(filling, file, contents)
                 restored = await _set_apart(filled, file, contents, archive_url, undoing)
+                warnings = await _fill_databases(filled, file, contents, database_urls, undoing)
+                restored.warnings.extend(warnings)
                 await filling.finish()
                 undoing.pop_all()
             return restored
@@ -113,6 +125,32 @@ async def _set_apart(
     return Restored(
         datetime.fromtimestamp(contents.taken_at / 1000, UTC), len(catalog.tables()), resuming, warnings
     )
+
+
+async def _fill_databases(
+    log: Log, file: BackupReader, contents: Contents, urls: Mapping[str, str], undoing: AsyncExitStack
+) -> list[str]:
+    """Returns warnings."""
+    catalog = await Catalog.open(log)
+    owners = {each.name: each for each in catalog.applications.all() if each.has_database}
+    for name in urls.keys() - owners.keys():
+        raise NotFound(f"The backup has no application {name} with a database of its own.")
+    for name, application in owners.items():
+        place = new_place(name, urls.get(name))
+        with closing(database := open_database(log, name, application.id, **place)):
+            database.load(map(file.file, contents.databases[application.id]))
+        undoing.callback(_unload, database)
+        await catalog.journal.change(partial(catalog.applications.move, name=name, place=place))
+        await log.append([prompt(application)])
+    return [
+        f"The agents of {name} are paused. Once the original has stopped for good, run rowtide {name} resume."
+        for name in owners
+    ]
+
+
+def _unload(database: OwnDatabase) -> None:
+    with suppress(Error), closing(database):
+        database.unload()
 
 
 async def _restore_groups(log: Log, groups: Sequence[GroupPositions]) -> None:

@@ -3,10 +3,12 @@
 import asyncio
 import math
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from rowtide import pauses
+from rowtide.catalog.applications import Installed
 from rowtide.engine import Engine
 from rowtide.errors import LogError, NotFound
 from rowtide.log_clock import log_time
@@ -28,10 +30,21 @@ async def back_up(engine: Engine, path: Path) -> Taken:
     await engine.catalog.refresh()
     if not engine.catalog.journal.position:
         raise NotFound("The log is empty, so there is nothing to back up. Is --url right?")
-    with writing(path) as file:
+    with writing(path) as file, ExitStack() as held:
+        # A database is read after the log, and its outbox then holds all that the log's copy lacks.
+        dumps = {each.id: held.enter_context(engine.databases.of(each).dumping()) for each in _owners(engine)}
         copy = Copy(engine, file)
         paused_seconds = await _complete(engine, copy)
-        file.add_contents(copy.contents(await log_time(engine.log)))
+        contents = copy.contents(await log_time(engine.log))
+        await engine.catalog.refresh()
+        if dumps.keys() != {each.id for each in _owners(engine)}:
+            raise LogError("An application was created or dropped during the backup. Try again.")
+        for id, dump in dumps.items():
+            contents.databases[id] = []
+            for piece in dump():
+                contents.databases[id].append(file.add_dump(piece))
+                await asyncio.sleep(0)
+        file.add_contents(contents)
     tables = engine.catalog.tables()
     warnings = [
         f"{table.name} adopts the topic {table.tuples.name}, which is not Rowtide's and is not in the backup."
@@ -39,6 +52,10 @@ async def back_up(engine: Engine, path: Path) -> Taken:
         if table.adoption
     ]
     return Taken(len(tables), paused_seconds, warnings)
+
+
+def _owners(engine: Engine) -> list[Installed]:
+    return [each for each in engine.catalog.applications.all() if each.has_database]
 
 
 async def _complete(engine: Engine, copy: Copy) -> float:

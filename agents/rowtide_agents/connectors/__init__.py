@@ -10,12 +10,10 @@ from rowtide.heartbeats import Status
 from rowtide.log import Partition
 from rowtide_agents.connectors.sink import run_sink
 from rowtide_agents.connectors.source import run_source
+from rowtide_agents.steps import SelfDriven
 
 
-class ConnectorAgent:
-    tick_seconds = None
-    rest_seconds = 0.0
-
+class ConnectorAgent(SelfDriven):
     def __init__(self, engine: Engine, connector: Connector) -> None:
         self.connector = connector
         self.id = connector.agent_id
@@ -25,9 +23,6 @@ class ConnectorAgent:
         self.changelog = connector.changelog
         self.is_halted = connector.paused
         self._engine = engine
-
-    async def start(self, partition: Partition) -> int:
-        return 0
 
     async def run(self, report: Callable[[Status], None]) -> NoReturn:
         """Raises `Fenced` when the connector is altered, and is then called again."""

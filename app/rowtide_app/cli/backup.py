@@ -38,12 +38,17 @@ def restore(
     archive_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Put every archive under this. Default: its own url")
     ] = None,
+    catalog_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="An empty database for the file catalog. Default: a SQLite file"),
+    ] = None,
 ) -> None:
     """Fill an empty log, in a folder or on Kafka, from a backup of either."""
     from rowtide_agents.backup import restore
 
     target: Target = context.obj
-    restored = _run(restore(target.log_settings("A restore"), file, archive_url=archive_url))
+    settings, urls = target.log_settings("A restore"), {"data": catalog_url} if catalog_url else {}
+    restored = _run(restore(settings, file, archive_url=archive_url, database_urls=urls))
     for warning in restored.warnings:
         say(f"Warning: {warning}")
     say(f"Restored {counted(restored.tables, 'table')} as of {restored.taken_at:%Y-%m-%d %H:%M:%S} UTC.")

@@ -5,21 +5,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from rowtide.access.access import Access
-from rowtide.arrays import binary
 from rowtide.catalog import Table
 from rowtide.catalog.applications import Installed
 from rowtide.changelog import StateEntry
 from rowtide.engine import Engine
-from rowtide.log import Log, Partition, Positions, Records
+from rowtide.log import Log, Partition, Positions
 from rowtide.views.health import NO_WORKER, Trouble, trouble_of_agent
 from rowtide.views.progress import goal_of, last_look, looks, short_of
 
 DUE = b"\xffdue"
 """The state's key for when the agent next has work with no input. It sorts last, so it is quick to find."""
-
-
-def prompt(application: Installed) -> Records:
-    return Records(Partition(application.prompts, 0), binary([b""]))
 
 
 async def is_due(log: Log, application: Installed) -> bool:
@@ -41,7 +36,9 @@ class Goal:
         log, prompts = self._log, self._application.prompts
         self._positions = self._positions or await goal_of(log, self._inputs, None)
         while not await short_of(log, self._application.agent_id, self._positions):
-            ends = await log.ends(prompts.partitions) if prompts in self._inputs else {}
+            # A relay's prompts are other people's, which may never stop.
+            asks = prompts in self._inputs and not self._application.has_database
+            ends = await log.ends(prompts.partitions) if asks else {}
             if ends.items() <= self._positions.items():
                 return True
             self._positions = ends
@@ -68,7 +65,11 @@ async def staleness(engine: Engine, table: Table, access: Access, deadline: floa
 
 async def _is_overdue(engine: Engine, application: Installed, output: Table) -> bool:
     """A worker would take the step within a second."""
-    if output.name.table in application.answers or await engine.heartbeats.any_worker():
+    if (
+        application.has_database
+        or output.name.table in application.answers
+        or await engine.heartbeats.any_worker()
+    ):
         return False
     return await is_due(engine.log, application)
 

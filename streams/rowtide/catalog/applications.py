@@ -14,6 +14,17 @@ CHANGELOG, PROMPTS = "application-changelog", "application-prompts"
 """Roles among the topics of its first output. Each record of the second asks for one more step."""
 
 
+def duty_role(duty: str) -> str:
+    return f"application-duty-{duty}"
+
+
+class Seat(NamedTuple):
+    agent_id: str
+    agent_name: str
+    changelog: Topic
+    """It stays empty. The workers' group gives out agents by their changelogs."""
+
+
 class Installed(NamedTuple):
     id: str
     name: str
@@ -23,6 +34,18 @@ class Installed(NamedTuple):
     outputs: Mapping[str, Table]
     answers: Mapping[str, str]
     """The outputs that answer one stream, and so need not wait for the others."""
+    duties: Sequence[str]
+    url: str | None
+    """Of its own database, or a reference to that."""
+    file: str | None
+    """Or else that is a file in the log's home folder."""
+
+    @property
+    def has_database(self) -> bool:
+        return bool(self.url or self.file)
+
+    def duty(self, name: str) -> Seat:
+        return Seat(f"{self.agent_id}.{name}", f"{name}({self.name})", self.home.topics[duty_role(name)])
 
     @property
     def agent_id(self) -> str:
@@ -87,13 +110,17 @@ class ApplicationEntries:
             {name: table for name in stored[part] if (table := self._find(TableName(stored["name"], name)))}
             for part in ("streams", "references", "outputs")
         )
-        return Installed(
-            stored["id"], stored["name"], stored["format"], streams, references, outputs, stored["answers"]
-        )
+        own = (stored[part] for part in ("answers", "duties", "url", "file"))
+        return Installed(stored["id"], stored["name"], stored["format"], streams, references, outputs, *own)
+
+    def entry(self, name: str) -> Mapping[str, Any]:
+        """As it is stored, in any state."""
+        return self._journal.get(_key(name)) or {}
 
     def claim(self, draft: Draft, name: str, parts: Mapping[str, Any], tables: Sequence[Table]) -> None:
         """`tables` are those in its database. One that was begun and cut off is gone on with."""
-        state = (draft.get(_key(name)) or {}).get("state")
+        stored = draft.get(_key(name)) or {}
+        state = stored.get("state")
         if state == "ready":
             raise AlreadyExists(f"The application {name} already exists.")
         if state == "dropping":
@@ -102,10 +129,16 @@ class ApplicationEntries:
             raise QueryError(f"The application needs the database {name}, which has {tables[0].name}.")
         if state is None:
             draft.set(_key(name), {**parts, "id": uuid.uuid4().hex, "name": name, "state": "creating"})
+        elif stored["url"] != parts["url"]:
+            draft.set(_key(name), {**stored, **parts})
 
-    def complete(self, draft: Draft, name: str) -> None:
-        if (stored := draft.get(_key(name))) and stored["state"] == "creating":
-            draft.set(_key(name), {**stored, "state": "ready"})
+    def complete(self, draft: Draft, claimed: Mapping[str, Any]) -> None:
+        stored = draft.get(key := _key(claimed["name"]))
+        if stored and stored["state"] == "creating" and stored["id"] == claimed["id"]:
+            draft.set(key, {**claimed, "state": "ready"})
+
+    def move(self, draft: Draft, name: str, place: Mapping[str, Any]) -> None:
+        draft.set(_key(name), {**draft.get(_key(name)), **place})
 
     def withdraw(self, draft: Draft, name: str) -> None:
         """Its agent stops, and its tables may be dropped."""

@@ -160,6 +160,10 @@ class Log(Protocol):
     def cache_folder(self) -> Path:
         """Where this machine keeps, by default, what it can rebuild from this log."""
 
+    @property
+    def home_folder(self) -> Path:
+        """Where it keeps, by default, what goes with this log and cannot be rebuilt from it."""
+
     async def create_topics(self, specs: Sequence[TopicSpec]) -> list[Topic]:
         """Create those that are missing, and return all of them ready for use. Safe to race."""
 

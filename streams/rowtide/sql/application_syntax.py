@@ -2,14 +2,14 @@
 
 from typing import ClassVar
 
-from sqlglot import exp
 from sqlglot.parser import Parser
 
 from rowtide.errors import QueryError
+from rowtide.sql.option_syntax import WithOptions, parse_options
 
 
-class CreateApplication(exp.Expression):
-    arg_types: ClassVar = {"this": True, "exists": False}
+class CreateApplication(WithOptions):
+    arg_types: ClassVar = {"this": True, "exists": False, "options": False}
 
 
 def parse_application_statement(parser: Parser) -> CreateApplication | None:
@@ -18,6 +18,8 @@ def parse_application_statement(parser: Parser) -> CreateApplication | None:
     if not parser._match_text_seq("CREATE", "APPLICATION"):
         return None
     exists = parser._parse_exists(not_=True)
-    if not (parser._curr and (name := parser._parse_id_var())) or parser._curr:
-        raise QueryError("Write CREATE APPLICATION [IF NOT EXISTS] name.")
-    return CreateApplication(this=name, exists=exists)
+    name = parser._parse_id_var() if parser._curr else None
+    options = parse_options(parser) if parser._match_text_seq("WITH") else []
+    if not name or options is None or parser._curr:
+        raise QueryError("Write CREATE APPLICATION [IF NOT EXISTS] name [WITH (url = '...')].")
+    return CreateApplication(this=name, exists=exists, options=options)

@@ -1,11 +1,15 @@
 """CREATE APPLICATION"""
 
-from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Mapping
+from contextlib import closing, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
+from rowtide.applications.databases import new_place, open_database, prompt
 from rowtide.applications.finding import find
+from rowtide.applications.options import check_options
 from rowtide.backend import Options
-from rowtide.catalog.applications import CHANGELOG, PROMPTS
+from rowtide.catalog.applications import CHANGELOG, PROMPTS, duty_role
 from rowtide.catalog.journal import Draft
 from rowtide.errors import AlreadyExists
 from rowtide.sql.application_syntax import CreateApplication
@@ -19,22 +23,34 @@ if TYPE_CHECKING:
 _STORED = ("format", "streams", "references", "outputs", "answers")
 
 
-async def create(session: "Session", statement: CreateApplication) -> None:
+async def create(session: "Session", statement: CreateApplication, given: Mapping[str, Any] = {}) -> None:
     """Whoever runs it again finishes one that was cut off."""
 
     def claim(draft: Draft) -> None:
         tables = [each for each in catalog.tables(foreign=True) if each.name.database.lower() == name]
-        catalog.applications.claim(draft, name, {part: getattr(blueprint, part) for part in _STORED}, tables)
+        catalog.applications.claim(draft, name, parts, tables)
 
     session.access.require_admin("create an application")
-    catalog, blueprint = session.engine.catalog, find(name := statement.name.lower())
+    catalog, blueprint = session.engine.catalog, await asyncio.to_thread(find, name := statement.name.lower())
+    check_options(name, given)
+    parts = {part: getattr(blueprint, part) for part in _STORED} | {"duties": list(blueprint.duties)}
+    parts |= new_place(name, given.get("url")) if blueprint.database else {"url": None, "file": None}
     with suppress(AlreadyExists) if statement.args["exists"] else nullcontext():
         await catalog.journal.change(claim)
+        claimed = catalog.applications.entry(name)
+        if blueprint.database:
+            place = claimed["id"], claimed["url"], claimed["file"]
+            with closing(open_database(session.engine.log, name, *place)) as database:
+                await asyncio.to_thread(database.create)
         trusted = session.host.session(database=name)
         for each in (f"CREATE DATABASE IF NOT EXISTS {name}", *blueprint.statements):
             await trusted.execute(parse_one(each), {}, Options())
         await catalog.registry.register(ENTRY.text)
         home = catalog.table(TableName(name, blueprint.outputs[0]))
         await catalog.own_topic(home, CHANGELOG, 1, compacted=True)
-        await catalog.own_topic(home, PROMPTS, 1)
-        await catalog.journal.change(lambda draft: catalog.applications.complete(draft, name))
+        for role in (PROMPTS, *map(duty_role, blueprint.duties)):
+            await catalog.own_topic(home, role, 1)
+        await catalog.journal.change(lambda draft: catalog.applications.complete(draft, claimed))
+        if blueprint.database and (installed := catalog.applications.find(name)):
+            # One that was taken over has rows to publish, which queries must wait for.
+            await session.engine.log.append([prompt(installed)])

@@ -184,7 +184,8 @@ class Executor:
             case PolicyStatement():
                 return await policies.run(session, tree, definer)
             case CreateApplication():
-                await applications.create(session, tree)
+                given = definer.option_values((each.left.name, each.right) for each in tree.args["options"])
+                await applications.create(session, tree, given)
             case CreateMetric() | DropMetric():
                 return await metrics.run(session, tree, definer)
             case CreateView() | PauseView() | SetViewOptions() | DropViews():

@@ -136,6 +136,8 @@ def _duties(engine: Engine) -> Iterator[Duty]:
         yield Duty(
             application.agent_id, application.agent_name, "application", 1, _from_zero(application.inputs)
         )
+        for seat in map(application.duty, application.duties):
+            yield Duty(seat.agent_id, seat.agent_name, "application", 1, {})
     for each in catalog.connectors.all():
         if each.state == "ready":
             name = f"{each.role}({each.name})"

@@ -32,6 +32,10 @@ class EmbeddedLog:
     def cache_folder(self) -> Path:
         return self._database.folder / "cache"
 
+    @property
+    def home_folder(self) -> Path:
+        return self._database.folder
+
     async def create_topics(self, specs: Sequence[TopicSpec]) -> list[Topic]:
         peek = self._database.peek
         found = [topic for spec in specs if (topic := peek(partial(directory.find_matching, spec=spec)))]

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 
 from rowtide.log.interface import Membership, Partition, Positions, Reader, Records, Topic, TopicSpec, Writer
 from rowtide.log.kafka import positions
@@ -38,6 +38,10 @@ class KafkaLog:
     @property
     def cache_folder(self) -> Path:
         return user_cache_path("rowtide", appauthor=False) / self._cluster.id
+
+    @property
+    def home_folder(self) -> Path:
+        return user_data_path("rowtide", appauthor=False) / self._cluster.id
 
     async def create_topics(self, specs: Sequence[TopicSpec]) -> list[Topic]:
         return await create_topics(self._cluster, specs)

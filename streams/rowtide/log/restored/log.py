@@ -75,6 +75,10 @@ class RestoredLog:
     def cache_folder(self) -> Path:
         return self._log.cache_folder
 
+    @property
+    def home_folder(self) -> Path:
+        return self._log.home_folder
+
     async def create_topics(self, specs: Sequence[TopicSpec]) -> list[Topic]:
         return list(map(self._names.shown_topic, await self._log.create_topics(specs)))
 

@@ -1,0 +1,109 @@
+"""Transactions on SQLite and on PostgreSQL. Writers take turns on both, and readers see one moment."""
+
+import sqlite3
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from rowtide.disk import sync
+from rowtide.errors import Error, SettingsError
+
+_WAIT_SECONDS = 120
+_SQLITE_SETTINGS = (
+    "PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"
+)
+_BEGINNINGS = {
+    ("sqlite", False): "BEGIN",
+    ("sqlite", True): "BEGIN IMMEDIATE",
+    ("postgresql", False): "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    ("postgresql", True): f"""SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
+        SELECT pg_advisory_xact_lock(hashtext('rowtide data'))""",
+}
+
+
+class CatalogUnavailable(Error):
+    transient = True
+
+
+class Connections:
+    def __init__(self, url: str) -> None:
+        self._file = Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:////") else None
+        self._turn = threading.Lock()
+        """SQLite makes a writer that has to wait sleep for longer than it need."""
+        if self._file:
+            self._engine = sa.create_engine("sqlite://", creator=self._sqlite, **_POOL)
+        elif url.startswith(("postgresql://", "postgres://")):
+            self._engine = _postgres(url)
+        else:
+            raise SettingsError(
+                "A file catalog's URL is postgresql://user@host/name, or sqlite:////its/path."
+            )
+
+    def make_file(self) -> None:
+        """It is built aside, since processes that switch one file to WAL at once can fail."""
+        if (file := self._file) and not file.exists():
+            with self._translated():
+                file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with tempfile.NamedTemporaryFile(dir=file.parent) as draft, suppress(FileExistsError):
+                    with closing(sqlite3.connect(draft.name)) as connection:
+                        connection.execute("PRAGMA journal_mode = WAL")
+                    file.hardlink_to(draft.name)
+                sync(file.parent)
+
+    def remove_file(self) -> None:
+        self.close()
+        if self._file:
+            self._file.unlink(missing_ok=True)
+
+    @contextmanager
+    def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        with self._turn if writes else nullcontext(), self._translated(), self._engine.begin() as connection:
+            connection.exec_driver_sql(_BEGINNINGS[connection.dialect.name, writes])
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _sqlite(self) -> sqlite3.Connection:
+        assert self._file
+        if not self._file.exists():
+            raise SettingsError(
+                f"The file catalog is not at {self._file}. Every worker, server and direct connection must "
+                "see that file. On several machines, keep the catalog in PostgreSQL."
+            )
+        connection = sqlite3.connect(self._file, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        connection.executescript(_SQLITE_SETTINGS)
+        return connection
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, OSError) as error:
+            cause = " ".join(str(getattr(error, "orig", error)).split())
+            if password := self._engine.url.password:
+                cause = cause.replace(password, "***")
+            kind = CatalogUnavailable if isinstance(error, sa.exc.OperationalError) else Error
+            raise kind(f"The file catalog cannot be used: {cause[:300].rstrip('.')}.") from None
+
+
+_POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "max_overflow": -1, "pool_use_lifo": True}
+
+
+def _postgres(url: str) -> sa.Engine:
+    try:
+        parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
+        settings = {"connect_timeout": 10, "tcp_user_timeout": 60_000} | dict(parsed.query)
+        return sa.create_engine(parsed, pool_pre_ping=True, connect_args=settings, **_POOL)
+    except (ValueError, sa.exc.ArgumentError):
+        raise SettingsError(
+            "The file catalog's URL is not of the form postgresql://user@host/name."
+        ) from None
+    except ImportError:
+        raise SettingsError("A catalog in PostgreSQL needs: pip install 'rowtide[postgres]'") from None

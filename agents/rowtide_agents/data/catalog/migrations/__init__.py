@@ -1,0 +1,42 @@
+"""Brings a catalog's tables to this release's format. Each file of `versions` is one step, and never changes."""
+
+import threading
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from rowtide.errors import FormatTooNew
+
+FORMAT = 1
+FORMAT_TABLE = sa.table("format", sa.column("version_num"))
+
+_alembic = threading.Lock()
+"""It works through globals."""
+
+
+def stored_format(connection: sa.Connection) -> int:
+    """0 where there is no catalog."""
+    if not sa.inspect(connection).has_table(FORMAT_TABLE.name):
+        return 0
+    return require_known(int(connection.execute(FORMAT_TABLE.select()).scalar_one()))
+
+
+def require_known(format: int) -> int:
+    if format > FORMAT:
+        raise FormatTooNew(
+            f"The file catalog has format {format}, and this Rowtide reads {FORMAT}. Upgrade it."
+        )
+    return format
+
+
+def migrate(connection: sa.Connection, to: int = FORMAT) -> None:
+    """Within the caller's transaction."""
+    if stored_format(connection) < to:
+        # Slow to import, and seldom needed.
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+        with _alembic:
+            command.upgrade(config, str(to))

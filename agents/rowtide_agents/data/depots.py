@@ -1,0 +1,125 @@
+"""A storage element's files, by DID. Calls block."""
+
+import json
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from cachetools import TTLCache, cached
+
+from rowtide.errors import AlreadyExists, Error
+from rowtide_agents.data.catalog.rows import Rse
+from rowtide_agents.data.checksums import Digest, Mismatch, verified
+from rowtide_agents.data.keeping.elements import naming_of
+from rowtide_agents.data.paths import stored_path
+from rowtide_connectors.storage import OWN_FOLDER, Missing, StorageError, Store, open_store
+
+_LABEL = f"{OWN_FOLDER}/label.json"
+_LABEL_FORMAT = 1
+_LABEL_TRUSTED_SECONDS = 5
+
+
+class Depot:
+    """Its label tells the store from an empty folder where a disk is not mounted. Nothing is done without."""
+
+    def __init__(self, catalog_id: str, name: str, url: str, options: Mapping[str, str], naming: str) -> None:
+        self.name = name
+        self.naming = naming
+        self._label = {"format": _LABEL_FORMAT, "catalog": catalog_id, "rse": name}
+        self._url = url
+        self._options = options
+        self._trusted_until = 0.0
+
+    @cached_property
+    def store(self) -> Store:
+        try:
+            return open_store(self.name, self._url, self._options)
+        except Error as error:
+            raise StorageError(str(error), self.name) from None
+
+    def path(self, did: str) -> str:
+        return stored_path(did, self.naming)
+
+    def label(self) -> None:
+        self.store.prepare()
+        if (found := self._read_label()) not in (None, self._label):
+            raise AlreadyExists(
+                f"That place already has another storage element's {_LABEL}, so each would delete the "
+                "other's files. Give this one a place of its own."
+            )
+        if not found:
+            content = json.dumps(self._label).encode()
+            self.store.write(_LABEL, [content], size=len(content), draft=uuid.uuid4().hex)
+
+    def unlabel(self) -> None:
+        with suppress(StorageError):
+            if self._read_label() == self._label:
+                self.store.delete(_LABEL)
+
+    def require_label(self, *, afresh: bool = False) -> None:
+        if afresh or time.monotonic() > self._trusted_until:
+            self._trusted_until, began = 0.0, time.monotonic()
+            if self._read_label() != self._label:
+                raise StorageError(
+                    f"{self.name} lacks its {_LABEL}, so it may not be mounted here. If it was emptied, "
+                    f"run rowtide data rse update {self.name} --relabel.",
+                    self.name,
+                )
+            self._trusted_until = began + _LABEL_TRUSTED_SECONDS
+
+    def _read_label(self) -> object:
+        try:
+            return json.loads(next(self.store.read(_LABEL), b""))
+        except (Missing, ValueError):
+            return None
+
+    def read(self, did: str, digest: Digest) -> Iterator[bytes]:
+        """Raises `Mismatch` in place of the last chunk of a wrong file."""
+        self.require_label()
+        yield from verified(self.store.read(self.path(did)), digest, f"The copy at {self.name}")
+
+    def write(self, did: str, chunks: Iterable[bytes], size: int, draft: str) -> None:
+        self.require_label()
+        self.store.write(self.path(did), chunks, size=size, draft=draft)
+
+    def delete(self, did: str) -> bool:
+        """False if it is known not to have been there."""
+        self.require_label()
+        try:
+            self.store.delete(self.path(did))
+        except Missing:
+            self.require_label(afresh=True)
+            return False
+        return True
+
+    def fault_of(self, did: str, digest: Digest, *, reading: bool = True) -> str | None:
+        """What is wrong with a copy, by its size or else by reading it. Raises if that cannot be told."""
+        self.require_label()
+        try:
+            if reading:
+                for _ in self.read(did, digest):
+                    pass
+            elif (size := self.store.size(self.path(did))) != digest.bytes:
+                found = f"The copy at {self.name} has {size or 0:,} bytes, and should have {digest.bytes:,}."
+                raise Missing("") if size is None else Mismatch(found)
+        except (Missing, Mismatch) as error:
+            self.require_label(afresh=True)
+            return f"The copy at {self.name} is missing." if isinstance(error, Missing) else str(error)
+        return None
+
+
+def is_absence(fault: str) -> bool:
+    return fault.endswith(" is missing.")
+
+
+def depot_of(catalog_id: str, rse: Rse) -> Depot:
+    return _shared(catalog_id, rse.rse, rse.url, tuple(rse.options.items()), naming_of(rse))
+
+
+# A secret in a file is read again after this long.
+@cached(TTLCache(1024, ttl=300), lock=threading.Lock())
+def _shared(catalog_id: str, name: str, url: str, options: tuple[tuple[str, str], ...], naming: str) -> Depot:
+    return Depot(catalog_id, name, url, dict(options), naming)

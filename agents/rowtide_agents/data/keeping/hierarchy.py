@@ -1,0 +1,118 @@
+"""What collections hold. Their totals and their rules follow each change."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import sqlalchemy as sa
+
+from rowtide_agents.data.catalog.rows import Collection, Content, File, Rule
+from rowtide_agents.data.catalog.work import Work, pages
+from rowtide_agents.data.keeping.rule_states import reconsider
+
+_LINKS_UP = sa.select(Content.c.child, Content.c.parent).where(
+    Content.c.child.in_(sa.bindparam("some", expanding=True))
+)
+
+
+class Lineage:
+    """The collections above some DIDs, as they were when it was made."""
+
+    def __init__(self, work: Work, dids: Iterable[str]) -> None:
+        self._parents: dict[str, list[str]] = {}
+        self._above: dict[tuple[str, ...], frozenset[str]] = {}
+        wanted = set(dids)
+        while wanted:
+            self._parents |= {did: [] for did in wanted}
+            for page in pages(wanted):
+                for child, parent in work.execute(_LINKS_UP, some=page).all():
+                    self._parents[child].append(parent)
+            wanted = {
+                parent for did in wanted for parent in self._parents[did] if parent not in self._parents
+            }
+
+    def parents(self, did: str) -> list[str]:
+        return sorted(self._parents[did])
+
+    def above(self, did: str) -> frozenset[str]:
+        if (parents := tuple(self._parents[did])) not in self._above:
+            found, unvisited = set(), list(parents)
+            while unvisited:
+                if (each := unvisited.pop()) not in found:
+                    found.add(each)
+                    unvisited += self._parents[each]
+            self._above[parents] = frozenset(found)
+        return self._above[parents]
+
+    def is_within(self, did: str, other: str) -> bool:
+        return did == other or other in self.above(did)
+
+
+def collections_within(did: str) -> sa.Select[str]:
+    """It, and every one below it."""
+    top = sa.select(Collection.c.did).where(Collection.c.did == did).cte("within", recursive=True)
+    links = Content.layout.table.alias()
+    below = sa.select(links.c.child).join(top, links.c.parent == top.c.did).where(~links.c.is_file)
+    return sa.select(top.union(below).c.did)
+
+
+def files_within(top: File | Collection) -> sa.Select[str]:
+    """Their DIDs, each once."""
+    if isinstance(top, File):
+        return sa.select(File.c.did).where(File.c.did == top.did)
+    files = sa.select(Content.c.child.label("did"))
+    if top.type == "DATASET":
+        return files.where(Content.c.parent == top.did)
+    return files.where(Content.c.parent.in_(collections_within(top.did)), Content.c.is_file).distinct()
+
+
+def link(work: Work, parent: Collection, children: Sequence[File | Collection]) -> None:
+    _recount(work, parent, children, 1)
+    for child in children:
+        work.add(Content(parent.did, child.did, isinstance(child, File)))
+
+
+def unlink(work: Work, parent: Collection, children: Sequence[File | Collection]) -> None:
+    for page in pages(child.did for child in children):
+        for content in work.find(Content, Content.c.parent == parent.did, Content.c.child.in_(page)):
+            work.remove(content)
+    _recount(work, parent, children, -1)
+
+
+def withdraw(work: Work, gone: Sequence[File | Collection]) -> None:
+    """From every collection, even a closed one. Those that they leave against their will are incomplete."""
+    lineage, by_parent = Lineage(work, (each.did for each in gone)), defaultdict(list)
+    for each in gone:
+        for parent in lineage.parents(each.did):
+            by_parent[parent].append(each)
+    for did, children in by_parent.items():
+        unlink(work, parent := work.one(Collection, did), children)
+        is_loss = parent.closed_at or parent.is_monotonic or any(map(_is_lost, children))
+        if is_loss and not parent.is_incomplete:
+            parent.is_incomplete = True
+            work.tell("incomplete", did=did, account=parent.account)
+
+
+def _is_lost(child: File | Collection) -> bool:
+    return isinstance(child, File) and child.state == "LOST"
+
+
+def _recount(work: Work, parent: Collection, children: Sequence[File | Collection], sign: int) -> None:
+    """With the links absent. A file is gained or lost by each collection that has no other way to it."""
+    chain = {parent.did, *Lineage(work, [parent.did]).above(parent.did)}
+    rules = [rule for rule in work.among(Rule, "did", chain) if rule.state != "REMOVING"]
+    dids = {child.did for child in children if isinstance(child, File)}
+    for child in (each for each in children if isinstance(each, Collection)):
+        dids.update(work.execute(files_within(child)).scalars())
+    for page in pages(sorted(dids)):
+        with work.paging():
+            lineage, moved = Lineage(work, page), defaultdict[str, list[File]](list)
+            for file in work.among(File, "did", page):
+                for did in chain - lineage.above(file.did):
+                    moved[did].append(file)
+            for did, files in moved.items():
+                collection = work.one(Collection, did)
+                collection.files += sign * len(files)
+                collection.bytes += sign * sum(file.bytes for file in files)
+                collection.events += sign * sum(file.events for file in files)
+            for rule in rules:
+                reconsider(work, rule, (file.did for file in moved.get(rule.did, ())))

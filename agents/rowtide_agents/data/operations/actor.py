@@ -1,0 +1,104 @@
+"""Who is asking, and what they may do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rowtide.errors import Forbidden, InputError, NotFound
+from rowtide_agents.data.catalog.rows import Account, Collection, File, Retired, Scope
+from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.names import scope_of
+
+PUBLIC = "public"
+DIRECT = "admin"
+"""The account of whoever has opened the log directly."""
+
+
+class Known(NamedTuple):
+    """An account of the platform's."""
+
+    name: str
+    id: str | None
+    is_admin: bool
+
+
+@dataclass(frozen=True)
+class Actor:
+    own: Known = Known(DIRECT, None, True)
+    groups: frozenset[str] = frozenset()
+    """Their ids."""
+    sees_all: bool = True
+    directory: Callable[[str], Known | None] = lambda name: None
+
+    @property
+    def is_admin(self) -> bool:
+        return self.own.is_admin
+
+    def require_admin(self, action: str) -> None:
+        if not self.is_admin:
+            raise Forbidden(f"Only an admin may {action}, and {self.own.name} is not one.")
+
+    def known(self, name: str) -> Known:
+        if found := self.own if name.lower() == self.own.name.lower() else self.directory(name):
+            return found
+        if name == DIRECT:
+            return Known(DIRECT, None, True)
+        raise NotFound(f"There is no account {name}. CREATE USER or CREATE GROUP makes one.")
+
+    def enrol(self, work: Work, name: str | None = None) -> str:
+        """The account, or else the actor's own, as the catalog is to name it."""
+        known = self.known(name) if name else self.own
+        account = work.get(Account, known.name) or work.add(Account(known.name, known.id, known.is_admin))
+        if account.id != known.id and not known.is_admin:
+            raise Forbidden(
+                f"The name {known.name} was a dropped account's, which the file catalog still knows. "
+                f"An admin hands its data on with: rowtide data account adopt {known.name}"
+            )
+        account.is_admin = known.is_admin
+        return account.account
+
+    def accounts(self, work: Work) -> list[str]:
+        """Those that it acts for: its own and its groups."""
+        ids = filter(None, [self.own.id, *self.groups])
+        return [each.account for each in work.among(Account, "id", ids)]
+
+    def require_acting_for(self, work: Work, account: str, what: str) -> None:
+        if not self.is_admin and account not in self.accounts(work):
+            raise Forbidden(
+                f"{what} belongs to {account}, and {self.own.name} does not act for that account."
+            )
+
+    def readable(self, work: Work) -> list[Scope]:
+        scopes = work.find(Scope, order=[Scope.c.scope])
+        own = set() if self.sees_all else {PUBLIC, *self.accounts(work)}
+        return [each for each in scopes if self.sees_all or own & {each.owner, *each.readers}]
+
+    def scope(self, work: Work, name: str, *, to_change: bool = False) -> Scope:
+        if not (scope := work.get(Scope, name)):
+            raise NotFound(f"There is no scope {name}. An admin makes it with: rowtide data scope add {name}")
+        if not (self.sees_all or {PUBLIC, *self.accounts(work)} & {scope.owner, *scope.readers}):
+            raise Forbidden(f"{self.own.name} may not read the scope {name}.")
+        if to_change:
+            self.require_acting_for(work, scope.owner, f"The scope {name}")
+        return scope
+
+    def did(self, work: Work, did: str, *, to_change: bool = False) -> File | Collection:
+        self.scope(work, scope_of(did), to_change=to_change)
+        return existing(work, did)
+
+    def collection(self, work: Work, did: str, *, to_change: bool = False) -> Collection:
+        if isinstance(found := self.did(work, did, to_change=to_change), File):
+            raise InputError(f"{did} is a file, and not a dataset or a container.")
+        return found
+
+    def file(self, work: Work, did: str, *, to_change: bool = False) -> File:
+        if isinstance(found := self.did(work, did, to_change=to_change), Collection):
+            raise InputError(f"{did} is a {found.type.lower()}, and not a file.")
+        return found
+
+
+def existing(work: Work, did: str) -> File | Collection:
+    file = work.get(File, did)
+    if found := file if file and file.state != "ERASED" else work.get(Collection, did):
+        return found
+    raise NotFound(f"{did} has been erased." if work.get(Retired, did) else f"There is no {did}.")

@@ -1,0 +1,200 @@
+"""Storage elements."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from rowtide.errors import AlreadyExists, InputError, NotFound
+from rowtide_agents.data.catalog.rows import Match, Quota, Replica, Rse, RseType, Usage
+from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.depots import Depot, depot_of
+from rowtide_agents.data.expressions import as_attribute
+from rowtide_agents.data.keeping.elements import (
+    GREEDY,
+    LAST_COPIES,
+    NAMING,
+    Elements,
+    built_in_attributes,
+    naming_of,
+)
+from rowtide_agents.data.keeping.rule_states import retry_stuck
+from rowtide_agents.data.keeping.usage import close_period, usage_of
+from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.operation import Office, acts, reads
+from rowtide_agents.data.paths import IDENTITY, NAMINGS
+from rowtide_agents.data.values import AttributeName, Expression, Limit, RseName, Size, Text, Word, upper
+from rowtide_connectors.storage import StorageError, check_settings, overlap
+from rowtide_schemas.errors import suggestion
+
+Attributes = Annotated[dict[AttributeName, Word | bool | int | float], Field(max_length=100)]
+Options = Annotated[dict[Word, Text], Field(max_length=20)]
+Kind = Annotated[RseType, BeforeValidator(upper)]
+
+
+@acts
+def add_rse(
+    office: Office,
+    rse: RseName,
+    url: Text,
+    *,
+    type: Kind = "DISK",
+    attributes: Attributes | None = None,
+    options: Options | None = None,
+    capacity: Size | None = None,
+    min_free: Size = 0,
+) -> Rse:
+    """For admins. The store is reached and labelled. The Reaper keeps `min_free` of its `capacity` free."""
+    office.actor.require_admin("add a storage element")
+    row = Rse(
+        rse, type, check_settings(url, options or {}), options or {}, {}, capacity=capacity, min_free=min_free
+    )
+    row.attributes = _as_text(row, attributes or {})
+    with office.catalog.reading() as work:
+        _require_new(work, row)
+    depot = _fresh_depot(work, row)
+    try:
+        depot.store.prepare()
+        _require_nothing_to_overwrite(depot)
+        depot.label()
+    except StorageError as error:
+        raise InputError(str(error)) from None
+    with office.catalog.writing() as work:
+        _require_new(work, row)
+        retry_waiting(work)
+        return work.add(row)
+
+
+@acts
+def update_rse(
+    office: Office,
+    rse: RseName,
+    *,
+    attributes: Attributes | None = None,
+    unset: Annotated[list[AttributeName], Field(max_length=100)] | None = None,
+    type: Kind | None = None,
+    can_read: bool | None = None,
+    can_write: bool | None = None,
+    can_delete: bool | None = None,
+    capacity: Limit | None = None,
+    min_free: Size | None = None,
+    url: Text | None = None,
+    options: Options | None = None,
+    relabel: bool = False,
+) -> Rse:
+    """For admins. A new `url` must have its files and its label. `relabel` accepts a store that has been emptied."""
+
+    def changed(work: Work) -> Rse:
+        before = find_rse(work, rse)
+        for key in sorted(set(unset or ()) - before.attributes.keys()):
+            raise NotFound(f"{rse} has no attribute {key}.")
+        after = replace(
+            before, resting_until=None, **{name: value for name, value in given.items() if value is not None}
+        )
+        kept = {key: value for key, value in before.attributes.items() if key not in (unset or ())}
+        after.attributes = kept | _as_text(before, attributes or {})
+        after.capacity = None if capacity == "unlimited" else after.capacity
+        after.url = check_settings(after.url, after.options) if is_moved else after.url
+        if naming_of(after) != naming_of(before):
+            raise InputError(
+                f"{NAMING} says where each file lies, and cannot change. Add another storage element."
+            )
+        _require_sound(work, after)
+        return after
+
+    office.actor.require_admin("change a storage element")
+    given: dict[str, Any] = {
+        "type": type,
+        "can_read": can_read,
+        "can_write": can_write,
+        "can_delete": can_delete,
+    }
+    given |= {"capacity": capacity, "min_free": min_free, "url": url, "options": options}
+    if (is_moved := url is not None or options is not None) or relabel:
+        with office.catalog.reading() as work:
+            depot = _fresh_depot(work, changed(work))
+        try:
+            depot.label() if relabel else depot.require_label()
+        except StorageError as error:
+            raise InputError(str(error)) from None
+    with office.catalog.writing() as work:
+        row = work.add(changed(work))
+        retry_waiting(work)
+        return row
+
+
+@acts
+def remove_rse(office: Office, rse: RseName) -> None:
+    """For admins. It must hold no replica, and its quotas go with it."""
+    office.actor.require_admin("remove a storage element")
+    with office.catalog.writing() as work:
+        row = find_rse(work, rse)
+        for replica in work.find(Replica, Replica.c.rse == rse, limit=1):
+            raise InputError(
+                f"{rse} still has replicas, such as one of {replica.did}. "
+                f"rowtide data replica list --rse {rse} shows what keeps each."
+            )
+        for usage in work.find(Usage, Usage.c.rse == rse):
+            close_period(work, usage_of(work, usage.account, rse))
+            work.remove(usage)
+        for quota in work.find(Quota, Quota.c.rses == rse, ~Quota.c.is_total):
+            work.remove(quota)
+        work.remove(row)
+    depot_of(work.catalog_id, row).unlabel()
+
+
+@reads
+def list_rses(work: Work, actor: Actor, expression: Expression = "*") -> list[Rse]:
+    """Those that match. Only admins are told where they are."""
+    found = list(Elements(work).matching(expression).values())
+    if not found and expression != "*":
+        raise NotFound(f"No storage element matches {expression}.")
+    return found if actor.is_admin else [replace(each, url="", options={}) for each in found]
+
+
+def find_rse(work: Work, name: str) -> Rse:
+    if rse := work.get(Rse, name):
+        return rse
+    raise NotFound(f"There is no storage element {name}.{suggestion(name, Elements(work).all)}")
+
+
+def retry_waiting(work: Work) -> None:
+    """Stuck rules, and subscriptions' rules that could not be made, may be possible now."""
+    retry_stuck(work)
+    work.execute(Match.layout.table.update().where(Match.c.due_at > work.now).values(due_at=work.now))
+    work.tell("settings-changed")
+
+
+def _fresh_depot(work: Work, rse: Rse) -> Depot:
+    return Depot(work.catalog_id, rse.rse, rse.url, rse.options, naming_of(rse))
+
+
+def _as_text(rse: Rse, attributes: dict[str, Any]) -> dict[str, str]:
+    texts = {key: as_attribute(str(value)) for key, value in attributes.items()}
+    for key in sorted(texts.keys() & built_in_attributes(rse)):
+        raise InputError(f"{key} is an attribute that {rse.rse} has by itself, and cannot be set.")
+    for key, allowed in {NAMING: NAMINGS, GREEDY: ("true", "false"), LAST_COPIES: ("true", "false")}.items():
+        if key in texts and texts[key] not in allowed:
+            raise InputError(f"The attribute {key} is {' or '.join(allowed)}.")
+    return texts
+
+
+def _require_new(work: Work, rse: Rse) -> None:
+    if work.get(Rse, rse.rse):
+        raise AlreadyExists(f"The storage element {rse.rse} already exists.")
+    _require_sound(work, rse)
+
+
+def _require_sound(work: Work, rse: Rse) -> None:
+    if rse.min_free > (rse.capacity or 0):
+        raise InputError("min_free is a part of the capacity, so it needs a capacity that is no smaller.")
+    for other in work.find(Rse, Rse.c.rse != rse.rse):
+        if overlap((rse.url, rse.options), (other.url, other.options)):
+            raise AlreadyExists(f"That place overlaps {other.rse}, so one file could count as two copies.")
+
+
+def _require_nothing_to_overwrite(depot: Depot) -> None:
+    for path, _ in depot.store.listing() if depot.naming == IDENTITY else ():
+        raise InputError(
+            f"With {NAMING}={IDENTITY} a store must be empty at first, and that one has {path[:100]}."
+        )

@@ -1,0 +1,206 @@
+"""Files' content, coming in and going out."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from rowtide.errors import AlreadyExists, Error, InputError, LimitExceeded, NotFound
+from rowtide_agents.data.catalog.mapping import EPOCH
+from rowtide_agents.data.catalog.rows import Collection, File, Replica, Reservation, Rse
+from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.checksums import Digest, Mismatch, verified
+from rowtide_agents.data.depots import Depot, depot_of
+from rowtide_agents.data.keeping.budget import Budget, Need
+from rowtide_agents.data.keeping.elements import Elements
+from rowtide_agents.data.keeping.holding import digest_in
+from rowtide_agents.data.keeping.holdings import holdings
+from rowtide_agents.data.names import name_of, scope_of
+from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.collections import add_collection, add_members, require_unused
+from rowtide_agents.data.operations.elements import find_rse
+from rowtide_agents.data.operations.lifetimes import set_expiry
+from rowtide_agents.data.operations.metadata import describe
+from rowtide_agents.data.operations.operation import Office, inspects, reads
+from rowtide_agents.data.paths import rivals
+from rowtide_agents.data.values import MOST_FILE_BYTES, Did, Lifetime, Metadata, RseName, end_of
+from rowtide_connectors.storage import Missing
+
+_RESERVED = timedelta(minutes=5)
+_lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class Upload(BaseModel, extra="forbid"):
+    did: Did
+    rse: RseName
+    bytes: int = Field(ge=0, le=MOST_FILE_BYTES)
+    adler32: Annotated[str, Field(pattern=r"^[0-9a-f]{8}$"), _lower]
+    md5: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$"), _lower]
+    dataset: Did | None = Field(default=None, description="It is made if it is missing.")
+    metadata: Metadata | None = None
+    lifetime: Lifetime | None = None
+
+    @property
+    def digest(self) -> Digest:
+        return Digest(self.bytes, self.adler32, self.md5)
+
+
+@dataclass
+class Uploaded:
+    file: File
+    is_new: bool
+    """Otherwise that storage element already had it."""
+
+
+class _Rehearsed(Exception):
+    pass
+
+
+@inspects
+def rehearse_upload(office: Office, upload: Upload) -> bool:
+    """Refuse now whatever an upload would be refused for. Says whether its content is needed."""
+    return _rehearse(office, upload)[1]
+
+
+def put(office: Office, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
+    """Store a file and register it. The same again changes nothing, and other content under its name is refused."""
+
+    def reserving() -> Iterator[bytes]:
+        yield from verified(chunks, upload.digest, f"What came for {upload.did}")
+        # The store shows the file only after this, so two uploads cannot both take one name.
+        with office.catalog.writing() as work:
+            _admit(work, office.actor, upload)
+            work.add(Reservation(upload.did, upload.md5, work.now + _RESERVED))
+
+    depot, is_needed, draft = _rehearse(office, upload)
+    if is_needed:
+        try:
+            depot.write(upload.did, reserving(), upload.bytes, draft)
+        except Mismatch as error:
+            raise InputError(f"{error} The file may have changed while it was read.") from None
+    try:
+        with office.catalog.writing() as work:
+            return Uploaded(_register(work, office.actor, upload, is_written=is_needed), is_needed)
+    except (AlreadyExists, InputError, NotFound):
+        if is_needed:
+            # Its dataset has closed meanwhile, or the like. A stored file is not left unknown for that.
+            with suppress(Error), office.catalog.writing() as work:
+                bare = upload.model_copy(update={"dataset": None, "metadata": None})
+                _register(work, office.actor, bare, is_written=True)
+        raise
+
+
+def _rehearse(office: Office, upload: Upload) -> tuple[Depot, bool, str]:
+    with suppress(_Rehearsed), office.catalog.writing() as work:
+        is_needed = _admit(work, office.actor, upload)
+        _register(work, office.actor, upload, is_written=is_needed)
+        found = depot_of(work.catalog_id, work.one(Rse, upload.rse)), is_needed, work.new_id()
+        raise _Rehearsed
+    return found
+
+
+def _admit(work: Work, actor: Actor, upload: Upload) -> bool:
+    """Returns whether the storage element lacks it."""
+    actor.scope(work, scope_of(upload.did), to_change=True)
+    rse, replica = find_rse(work, upload.rse), work.get(Replica, upload.did, upload.rse)
+    _require_own_name(work, upload)
+    if replica and replica.state == "AVAILABLE":
+        return False
+    if work.is_paused:
+        raise InputError("Data management is paused, and takes no uploads. rowtide data resume ends that.")
+    if not rse.can_write:
+        raise InputError(f"{rse.rse} is closed to writing.")
+    if replica and replica.busy_until and replica.busy_until > work.now:
+        raise InputError(f"The copy of {upload.did} at {rse.rse} is being deleted. Try again later.")
+    if not (replica and (replica.locks or replica.uploader)):
+        budget = Budget(work, Elements(work), actor.enrol(work))
+        if obstacle := budget.obstacle(rse.rse, Need(upload.bytes, upload.bytes)):
+            raise LimitExceeded(f"{upload.did} cannot be uploaded: {obstacle}.")
+    return True
+
+
+def _require_own_name(work: Work, upload: Upload) -> None:
+    if (file := work.get(File, upload.did)) and file.state != "ERASED":
+        if digest_in(file) != upload.digest:
+            raise AlreadyExists(f"{upload.did} already exists with other content. A file never changes.")
+        return
+    require_unused(work, upload.did)
+    others = rivals(upload.did)
+    reserved = (
+        each for each in work.among(Reservation, "did", {upload.did, *others}) if each.until > work.now
+    )
+    for each in (each for each in reserved if (each.did, each.md5) != (upload.did, upload.md5)):
+        raise AlreadyExists(
+            f"Other content is being uploaded as {each.did}. If that was cut off, wait a few minutes."
+        )
+    for other in work.among(File, "did", others):
+        raise AlreadyExists(
+            f"{upload.did} would have the same path in a store as {other.did}. Choose another name."
+        )
+
+
+def _register(work: Work, actor: Actor, upload: Upload, *, is_written: bool) -> File:
+    did, account = upload.did, actor.enrol(work)
+    _require_own_name(work, upload)
+    if not (file := work.get(File, did)):
+        file = work.add(
+            File(did, scope_of(did), name_of(did), "AVAILABLE", *upload.digest, account, work.now)
+        )
+    with holdings(work, [did]) as held:
+        if not is_written and upload.rse not in held[did].good:
+            raise InputError(f"The copy of {did} at {upload.rse} has just gone. Upload it again.")
+        held[did].arrive(find_rse(work, upload.rse).rse, uploader=account)
+    if reservation := work.get(Reservation, did):
+        work.remove(reservation)
+    if upload.lifetime is not None:
+        set_expiry(work, file, end_of(upload.lifetime, work.now))
+    describe(work, file, upload.metadata or {})
+    if upload.dataset:
+        is_known = work.get(Collection, upload.dataset) or work.get(File, upload.dataset)
+        if not is_known:
+            add_collection(work, actor, upload.dataset, "DATASET")
+        add_members(
+            work, actor.collection(work, upload.dataset, to_change=True), [file], ignore_duplicates=True
+        )
+    return replace(file)
+
+
+@reads
+def locate(work: Work, actor: Actor, did: Did) -> list[str]:
+    """The storage elements from which a file can be read, the best first."""
+    actor.file(work, did)
+    good = work.find(Replica, Replica.c.did == did, Replica.c.state == "AVAILABLE")
+    rses = [rse for each in good if (rse := work.one(Rse, each.rse)).can_read]
+    if not rses:
+        raise NotFound(f"{did} has no copy that can be read." if good else f"{did} is lost.")
+    return [each.rse for each in sorted(rses, key=lambda each: (each.type == "TAPE", work.random.random()))]
+
+
+def get(office: Office, did: str, rse: str) -> tuple[File, Iterator[bytes]]:
+    """It counts as a use of the copy. One that turns out bad raises before its last chunk, and is then healed."""
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            yield from depot.read(did, digest_in(file))
+        except (Mismatch, Missing):
+            if fault := depot.fault_of(did, digest_in(file)):
+                with office.catalog.writing() as work, holdings(work, [did]) as held:
+                    for holding in held.values():
+                        holding.spoil(rse, fault, replica.created_at)
+            raise
+
+    with office.catalog.writing() as work:
+        file, element = office.actor.file(work, did), find_rse(work, rse)
+        if not (found := work.get(Replica, did, rse)) or found.state != "AVAILABLE":
+            raise NotFound(f"{did} has no good copy at {rse}.")
+        if not element.can_read:
+            raise InputError(f"{rse} is closed to reading.")
+        replica, found.accessed_at = found, work.now
+        replica.tombstone = (
+            work.now if replica.tombstone and replica.tombstone != EPOCH else replica.tombstone
+        )
+    depot = depot_of(work.catalog_id, element)
+    return file, chunks()

@@ -1,0 +1,65 @@
+"""The state of the whole, and pausing it."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from rowtide_agents.data.catalog.outbox import STATE
+from rowtide_agents.data.catalog.rows import Rse, Rule, Subscription, Transfer
+from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.operation import Office, inspects, writes
+
+
+@dataclass
+class Status:
+    has_worker: bool
+    is_paused: bool
+    rses: int
+    copies: int
+    bytes: int
+    rules: dict[str, int]
+    """By state. These and the next two are the caller's own, unless it may read everything."""
+    transfers: dict[str, int]
+    waiting_matches: int
+    """DIDs whose subscriptions have yet to make their rules."""
+
+
+@inspects
+def status(office: Office) -> Status:
+    """How much is stored, and how much is still to do."""
+    with office.catalog.reading() as work:
+        accounts = None if office.actor.sees_all else office.actor.accounts(work)
+        own = [] if accounts is None else [Rule.c.account.in_(accounts)]
+        theirs = [Transfer.c.rule_id == Rule.c.id, *own] if own else []
+        rules = sa.select(Rule.c.state, sa.func.count()).where(*own).group_by(Rule.c.state)
+        transfers = sa.select(Transfer.c.state, sa.func.count()).where(*theirs).group_by(Transfer.c.state)
+        rses, subscriptions = work.find(Rse), work.find(Subscription, Subscription.c.waiting > 0)
+        return Status(
+            office.has_worker,
+            work.is_paused,
+            len(rses),
+            sum(each.files for each in rses),
+            sum(each.bytes for each in rses),
+            {state: count for state, count in work.execute(rules)},
+            {state: count for state, count in work.execute(transfers)},
+            sum(each.waiting for each in subscriptions if accounts is None or each.account in accounts),
+        )
+
+
+@writes
+def pause(work: Work, actor: Actor) -> None:
+    """For admins. The agents start nothing more, and uploads are refused, so no store is changed."""
+    _set_paused(work, actor, True)
+
+
+@writes
+def resume(work: Work, actor: Actor) -> None:
+    """For admins. End a pause, such as the one that a restore begins with."""
+    _set_paused(work, actor, False)
+
+
+def _set_paused(work: Work, actor: Actor, is_paused: bool) -> None:
+    actor.require_admin("pause or resume data management")
+    work.execute(STATE.update().values(is_paused=is_paused))
+    work.tell("pause" if is_paused else "resume", account=actor.own.name)

@@ -1,0 +1,221 @@
+"""Finding files and collections: by name, by metadata, and by what holds them."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from rowtide.errors import InputError
+from rowtide_agents.data.agents.undertaker import hindrances
+from rowtide_agents.data.catalog.rows import Collection, Content, DidType, File, Metadatum
+from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.keeping.hierarchy import Lineage, files_within
+from rowtide_agents.data.names import scope_of
+from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.metadata import BUILT_IN, EVENTS, metadata_of, read_as
+from rowtide_agents.data.operations.operation import PAGE_ROWS, Page, page_of, reads
+from rowtide_agents.data.values import MOST_BYTES, After, Did, Text, parse_size
+
+_CONDITION = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_.-]*)\s*(<=|>=|!=|=|<|>)\s*(.*?)\s*", re.DOTALL)
+_PATTERN = re.compile(r"[A-Za-z0-9_.*?-]{1,50}(:[A-Za-z0-9_./*?-]{0,300})?")
+_ORDERS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_SIGNS: dict[str, Callable[[Any, Any], Any]] = {**_ORDERS, "=": operator.eq, "!=": operator.ne}
+
+
+@dataclass(slots=True)
+class Entry:
+    did: str
+    type: DidType
+    state: str
+    """AVAILABLE or LOST for a file, and OPEN or CLOSED for a collection."""
+    files: int
+    bytes: int
+    created_at: datetime
+
+
+@dataclass
+class Details:
+    file: File | None
+    collection: Collection | None
+    metadata: dict[str, Any]
+    parents: list[str]
+    held_back: str | None
+    """Why it will outlast its lifetime."""
+
+
+_OF_FILES = {"type": sa.literal("FILE"), "files": sa.literal(1), **File.c}
+_OF_COLLECTIONS = {
+    "state": sa.case((Collection.c.closed_at.is_(None), "OPEN"), else_="CLOSED"),
+    **Collection.c,
+}
+
+
+@reads
+def search(
+    work: Work,
+    actor: Actor,
+    pattern: Text = "*",
+    *,
+    where: Annotated[list[Text], Field(max_length=20)] | None = None,
+    after: After = None,
+) -> Page[Entry]:
+    """By `scope:name`, where * and ? are wildcards, and by conditions such as `run>=100` or `type=dataset`."""
+    if not _PATTERN.fullmatch(pattern):
+        raise InputError(f"{pattern[:80]!r} is no pattern. Write scope:name, with * and ? as wildcards.")
+    scopes, _, names = pattern.partition(":")
+    conditions, found = [_parsed(each) for each in where or ()], list[Entry]()
+    if _has_wildcards(scopes):
+        matching = [each.scope for each in actor.readable(work) if fnmatchcase(each.scope, scopes)]
+    else:
+        matching = [actor.scope(work, scopes).scope]
+    for scope in sorted(matching, key=lambda each: f"{each}:"):
+        if len(found) < PAGE_ROWS and (not after or f"{scope};" > after[0]):
+            for columns in (_OF_COLLECTIONS, _OF_FILES):
+                query = _matching(work, columns, f"{scope}:{names or '*'}", conditions, after)
+                found += work.read(Entry, query.limit(PAGE_ROWS))
+    return _first_page(found)
+
+
+@reads
+def list_content(work: Work, actor: Actor, did: Did, *, after: After = None) -> Page[Entry]:
+    """A collection's own members."""
+    columns = _OF_FILES if actor.collection(work, did).type == "DATASET" else _OF_COLLECTIONS
+    members = _entries(columns).where(Content.c.parent == did, Content.c.child == columns["did"])
+    later = members.where(Content.c.child > (after[0] if after else ""))
+    return _first_page(work.read(Entry, later.order_by(Content.c.child).limit(PAGE_ROWS)))
+
+
+@reads
+def list_files(work: Work, actor: Actor, did: Did, *, after: After = None) -> Page[File]:
+    """Every file within it, however deep, each once."""
+    return page_of(
+        work,
+        File,
+        File.layout.table.select().where(is_within(File.c.did, actor.did(work, did), after)),
+        after,
+        File.c.did,
+    )
+
+
+@reads
+def show(work: Work, actor: Actor, did: Did) -> Details:
+    """One file or collection, with its metadata and the collections that hold it."""
+    row, readable = actor.did(work, did), {each.scope for each in actor.readable(work)}
+    parents = [each for each in Lineage(work, [did]).parents(did) if scope_of(each) in readable]
+    held_back = hindrances(work, [did]).get(did) if row.expires_at else None
+    file, collection = (row, None) if isinstance(row, File) else (None, row)
+    return Details(file, collection, metadata_of(work, did), parents, held_back)
+
+
+def is_within(column: Any, top: File | Collection, after: list[str] | None) -> Any:
+    """Enough of its files for the next page, so that each page costs the same."""
+    files = files_within(top).subquery()
+    later = sa.select(files.c.did).where(files.c.did >= (after[0] if after else ""))
+    return column.in_(later.order_by(files.c.did).limit(PAGE_ROWS + 1))
+
+
+def _first_page(found: list[Entry]) -> Page[Entry]:
+    items = sorted(found, key=operator.attrgetter("did"))[:PAGE_ROWS]
+    return Page(items, [items[-1].did] if len(items) == PAGE_ROWS else None)
+
+
+def _entries(columns: dict[str, Any]) -> sa.Select[Any]:
+    every = sa.select(*(columns[name] for name in Entry.__annotations__))
+    return every.where(File.c.state != "ERASED") if columns is _OF_FILES else every
+
+
+def _parsed(condition: str) -> tuple[str, str, str]:
+    if not (found := _CONDITION.fullmatch(condition)):
+        raise InputError(
+            f"{condition[:80]!r} is no condition. Write a key, one of = != < <= > >=, and a value."
+        )
+    return found[1], found[2], found[3]
+
+
+def _matching(
+    work: Work,
+    columns: dict[str, Any],
+    pattern: str,
+    conditions: Sequence[tuple[str, str, str]],
+    after: After,
+) -> sa.Select[Any]:
+    query, did = _entries(columns), columns["did"]
+    for key, sign, value in conditions:
+        if key in (*BUILT_IN, EVENTS):
+            query = query.where(
+                _of_column(work, columns[key], key, sign, value) if key in columns else sa.false()
+            )
+        else:
+            given = Metadatum.layout.table.alias().c
+            query = query.where(
+                given.did == columns["did"], given.key == key, _of_value(work, given, sign, value)
+            )
+            if sign == "=" and not _has_wildcards(value) and did is columns["did"]:
+                # Its index has just those that match, in order.
+                did = given.did
+    start = re.split(r"[*?]", pattern)[0]
+    later = did > after[0] if after and after[0] >= start else did >= start
+    return query.where(later, did < f"{start}\x7f", _is_like(work, did, pattern)).order_by(did)
+
+
+def _of_column(work: Work, column: Any, key: str, sign: str, value: str) -> Any:
+    wanted: Any
+    if key.endswith("_at"):
+        if not (moment := read_as(value, "time")):
+            raise InputError(f"{key} is compared with a time such as 2026-03-01 12:00, not {value[:60]!r}.")
+        wanted = datetime.fromisoformat(moment[0])
+    elif key in ("bytes", "files", EVENTS):
+        try:
+            wanted = min(parse_size(value), MOST_BYTES)
+        except ValueError as error:
+            raise InputError(f"{key}: {error}.") from None
+    else:
+        wanted = (
+            value.upper()
+            if key in ("type", "state")
+            else value.lower()
+            if key in ("adler32", "md5")
+            else value
+        )
+        if sign not in _ORDERS:
+            return _is_like(work, column, wanted) if sign == "=" else ~_is_like(work, column, wanted)
+    return _SIGNS[sign](column, wanted)
+
+
+def _of_value(work: Work, given: Any, sign: str, value: str) -> Any:
+    """A value is read in the type of each row that it is compared with."""
+    readings = {
+        type: found for type in ("number", "time", "boolean", "text") if (found := read_as(value, type))
+    }  # type: ignore[arg-type]
+    if sign in _ORDERS:
+        # A number is never put in order with text, where 9 comes after 10.
+        type, (text, number) = next(iter(readings.items()))
+        order = _ORDERS[sign](given.value, text) if number is None else _ORDERS[sign](given.number, number)
+        return (given.type == type) & order
+    if _has_wildcards(value):
+        is_equal = _is_like(work, given.value, value)
+    else:
+        typed = ((given.type == type) & (given.value == text) for type, (text, _) in readings.items())
+        is_equal = given.value.in_({text for text, _ in readings.values()}) & sa.or_(*typed)
+    return is_equal if sign == "=" else ~is_equal
+
+
+def _has_wildcards(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def _is_like(work: Work, column: Any, pattern: str) -> Any:
+    if work.dialect == "sqlite":
+        return column.bool_op("GLOB")(pattern.replace("[", "[[]"))
+    return column.like(re.sub(r"[\\%_]", r"\\\g<0>", pattern).replace("*", "%").replace("?", "_"))
