@@ -9,7 +9,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev,faust,ldap,mysql,pandas,polars,postgres]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev,faust,ldap,mysql,pandas,polars,postgres,s3,webdav]'
 	touch $@
 
 demo: install
@@ -49,5 +49,5 @@ kafka:
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,faust,ldap,mysql,pandas,polars,postgres]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,faust,ldap,mysql,pandas,polars,postgres,s3,webdav]'
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

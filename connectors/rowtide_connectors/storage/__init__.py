@@ -1,4 +1,4 @@
-"""Places that hold files: a folder, an S3 bucket or a WebDAV share, each through fsspec."""
+"""Places that hold files: a folder, an S3 bucket or a WebDAV share."""
 
 from rowtide_connectors.storage.opening import check_settings, open_store, overlap
 from rowtide_connectors.storage.store import OWN_FOLDER, Missing, StorageError, Store

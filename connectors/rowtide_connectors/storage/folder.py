@@ -1,55 +1,147 @@
-"""A folder that every worker can see."""
+"""A folder that every worker can see.
 
+Each system call hands over the interpreter's lock, and getting that back from a busy thread takes longer
+than the call. So this makes as few as it can, with no file objects.
+"""
+
+import errno
 import os
-from collections.abc import Iterable
-from contextlib import suppress
-from datetime import datetime
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
-from fsspec.implementations.local import LocalFileSystem
-
 from rowtide.disk import sync
-from rowtide_connectors.storage.store import DRAFTS, Store
+from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, Refusal, Store
+
+_ABSENCES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
+_MOST_REMEMBERED = 100_000
 
 
 class FolderStore(Store):
+    _failures = (OSError, UnicodeError)
+
     def __init__(self, name: str, root: str) -> None:
-        super().__init__(name, LocalFileSystem(), root)
+        super().__init__(name)
+        self._root = root
+        self._durable: set[str] = set()
+        """Folders that a power cut would not take. That one exists is not enough: it may be just made."""
 
-    def prepare(self) -> None:
-        with self._translated("make", "its folder"):
-            # Its files get round every grant, so a new root is its owner's alone.
-            Path(self._root).mkdir(mode=0o700, parents=True, exist_ok=True)
-            Path(self._whole(DRAFTS)).mkdir(parents=True, exist_ok=True)
+    def close(self) -> None:
+        self._durable.clear()
 
-    def write(self, path: str, chunks: Iterable[bytes], *, size: int, draft: str) -> None:
-        place, aside = Path(self._whole(path)), Path(self._whole(f"{DRAFTS}/{draft}"))
+    def _prepare(self) -> None:
+        root = Path(self._root)
+        new = [folder for folder in (root, *root.parents) if not folder.exists()]
+        # Its files get round every grant, so a new root is its owner's alone.
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / DRAFTS).mkdir(parents=True, exist_ok=True)
+        for folder in (root / OWN_FOLDER, root, *(each.parent for each in new)):
+            sync(folder)
+
+    def _write(self, path: str, chunks: Iterator[bytes], size: int, draft: str) -> None:
+        folder = path.rpartition("/")[0]
+        with self._tidying(draft):
+            self._fill(draft, chunks, size)
+            try:
+                self._move(draft, folder, path)
+            except FileNotFoundError:
+                # Someone has cleared away empty folders.
+                self._durable.clear()
+                self._move(draft, folder, path)
+        sync(Path(self._root, folder))
+
+    def _fill(self, draft: str, chunks: Iterator[bytes], size: int) -> None:
+        in_one_call = 0 < size <= CHUNK_BYTES
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | (os.O_SYNC if in_one_call else 0)
         try:
-            with self._translated("write", path), aside.open("xb") as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file)
-                folders = place.parents[: path.count("/") + 1]
-                place.parent.mkdir(parents=True, exist_ok=True)
-                aside.rename(place)
-                # Another write may have made a folder, and not yet made that durable.
-                for folder in folders:
-                    sync(folder)
-        except BaseException:
-            with suppress(OSError):
-                aside.unlink()
-            raise
+            descriptor = os.open(f"{self._root}/{draft}", flags, 0o666)
+        except FileNotFoundError:
+            # This fails on the mount point of a disk that is not mounted, as it should.
+            Path(self._root, DRAFTS).mkdir(exist_ok=True)
+            descriptor = os.open(f"{self._root}/{draft}", flags, 0o666)
+        try:
+            for chunk in [b"".join(chunks)] if in_one_call else chunks:
+                rest = memoryview(chunk)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            if not in_one_call:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
-    def discard(self, path: str, draft: str) -> None:
-        with self._translated("delete a draft of", path):
-            Path(self._whole(f"{DRAFTS}/{draft}")).unlink(missing_ok=True)
+    def _move(self, draft: str, folder: str, path: str) -> None:
+        self._make(folder)
+        os.rename(f"{self._root}/{draft}", f"{self._root}/{path}")  # noqa: PTH104
 
-    def discard_older(self, than: datetime) -> int:
-        count = 0
-        with self._translated("delete", "its old drafts"):
-            for draft in Path(self._whole(DRAFTS)).iterdir():
-                with suppress(FileNotFoundError):
-                    if draft.stat().st_mtime < than.timestamp():
-                        draft.unlink()
-                        count += 1
-        return count
+    def _make(self, folder: str) -> None:
+        if not folder or folder in self._durable:
+            return
+        parent = folder.rpartition("/")[0]
+        self._make(parent)
+        with suppress(FileExistsError):
+            os.mkdir(f"{self._root}/{folder}")  # noqa: PTH102
+        sync(Path(self._root, parent))
+        if len(self._durable) >= _MOST_REMEMBERED:
+            self._durable.clear()
+        self._durable.add(folder)
+
+    def _drafts(self) -> Iterator[tuple[str, datetime]]:
+        for path, found in self._walk(f"{DRAFTS}/"):
+            yield path, datetime.fromtimestamp(found.st_mtime, UTC)
+
+    def _read(self, path: str) -> Iterator[bytes]:
+        with self._finding():
+            descriptor = os.open(f"{self._root}/{path}", os.O_RDONLY)
+        try:
+            with suppress(IsADirectoryError):
+                while chunk := os.read(descriptor, CHUNK_BYTES):
+                    yield chunk
+                return
+            raise Absent
+        finally:
+            os.close(descriptor)
+
+    def _size(self, path: str) -> int:
+        with self._finding():
+            found = Path(self._root, path).stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise Absent
+        return found.st_size
+
+    def _delete(self, path: str) -> None:
+        # With no sync: a file that comes back after a power cut is only an unregistered one.
+        with self._finding():
+            os.unlink(f"{self._root}/{path}")  # noqa: PTH108
+
+    def _listing(self) -> Iterator[tuple[str, int]]:
+        return ((path, found.st_size) for path, found in self._walk(""))
+
+    def _walk(self, start: str) -> Iterator[tuple[str, os.stat_result]]:
+        folders = [start]
+        while folders:
+            folder = folders.pop()
+            with suppress(Absent), self._finding(), os.scandir(f"{self._root}/{folder}") as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}{entry.name}/")
+                    elif entry.is_file():
+                        with suppress(FileNotFoundError):
+                            yield folder + entry.name, entry.stat()
+
+    @contextmanager
+    def _finding(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in _ABSENCES:
+                raise
+            if not Path(self._root).is_dir():
+                raise Refusal("its root is not there") from None
+            raise Absent from None
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, FileNotFoundError) and not Path(self._root, OWN_FOLDER).is_dir():
+            return f"its folder {OWN_FOLDER} is not there, so its disk may not be mounted"
+        return getattr(error, "strerror", None) or type(error).__name__

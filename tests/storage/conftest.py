@@ -1,0 +1,1 @@
+from tests.stores import places, s3_server, webdav_server  # noqa: F401
