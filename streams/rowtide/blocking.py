@@ -4,10 +4,10 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from datetime import timedelta
 from functools import update_wrapper
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import pyarrow as pa
 
@@ -26,6 +26,8 @@ from rowtide.sql.parameters import Parameters
 from rowtide.subscriptions.changes import Change
 from rowtide.suspense.settling import Retried
 from rowtide.tolerance import Tolerances
+
+T = TypeVar("T")
 
 _open_connections: set["Connection"] = set()
 
@@ -261,6 +263,10 @@ class Connection(_Closing):
     def discard_suspense(self, table: str, ids: Collection[str] | None = None) -> int:
         """Give up on the entries of `suspense(table)`, or those with these ids, and return how many."""
         return self._loop.call(self._resource.discard_suspense(table, ids))
+
+    def run(self, work: Callable[[aio.Connection], Coroutine[Any, Any, T]]) -> T:
+        """Run a coroutine function on this connection's asyncio twin, as an application's API does."""
+        return self._loop.call(work(self._resource))
 
     def close(self) -> None:
         _open_connections.discard(self)

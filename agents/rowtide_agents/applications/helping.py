@@ -12,7 +12,7 @@ from rowtide.applications.progress import Goal, is_due
 from rowtide.catalog.applications import Installed
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
-from rowtide.heartbeats import EVERY_SECONDS, Status
+from rowtide.heartbeats import Status
 from rowtide.session import Session
 from rowtide.tasks import all_of, cancel_all
 from rowtide.views.progress import looks
@@ -63,8 +63,9 @@ async def stand_in(db: Connection, name: str) -> None:
             await asyncio.sleep(_PUBLISHING_SECONDS)
 
     if engine := _direct(db):
-        while await engine.heartbeats.any_worker():
-            await asyncio.sleep(EVERY_SECONDS)
+        async for _ in looks():
+            if not await engine.heartbeats.any_worker():
+                break
         if application := engine.catalog.applications.find(name):
             duties = (DutyAgent(engine, application, each) for each in application.duties)
             await all_of([publish(), *(each.run(_unheard) for each in duties)])

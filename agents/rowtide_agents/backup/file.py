@@ -1,4 +1,4 @@
-"""A backup is a ZIP file: its contents as JSON, pieces of partitions as Arrow, and what lies outside the log."""
+"""A backup is a ZIP file: its contents as JSON, pieces of partitions as Arrow, and what is outside."""
 
 import fcntl
 import json

@@ -7,7 +7,6 @@ from rowtide.catalog.connectors import Connector
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.heartbeats import Status
-from rowtide.log import Partition
 from rowtide_agents.connectors.sink import run_sink
 from rowtide_agents.connectors.source import run_source
 from rowtide_agents.steps import SelfDriven

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -36,9 +37,12 @@ class Depot:
     @cached_property
     def store(self) -> Store:
         try:
-            return open_store(self.name, self._url, self._options)
+            store = open_store(self.name, self._url, self._options)
         except Error as error:
             raise StorageError(str(error), self.name) from None
+        # Threads share a depot, and none of them knows that it is the last.
+        weakref.finalize(self, store.close).atexit = False
+        return store
 
     def path(self, did: str) -> str:
         return stored_path(did, self.naming)

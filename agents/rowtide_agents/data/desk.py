@@ -8,17 +8,23 @@ from typing import Any, Protocol, TypeVar
 from pydantic import BaseModel
 
 from rowtide.access.accounts import Accounts
+from rowtide.backend import run_script
 from rowtide.errors import NotFound
 from rowtide.session import Session
 from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.database import Catalog
 from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.operations import files
+from rowtide_agents.data.operations.accounts import charge_to
 from rowtide_agents.data.operations.actor import Actor, Known
+from rowtide_agents.data.operations.elements import add_rse
 from rowtide_agents.data.operations.files import Upload, Uploaded
 from rowtide_agents.data.operations.operation import Office, Operation
+from rowtide_agents.data.operations.scopes import add_scope
 
 T = TypeVar("T")
+
+_INSTALLS: dict[object, str] = {add_rse: NAME, add_scope: NAME, charge_to: "accounting"}
 
 
 class Desk(Protocol):
@@ -38,6 +44,8 @@ class LocalDesk:
         self._session = session
 
     async def perform(self, operation: Operation[..., T], arguments: BaseModel) -> T:
+        if (application := _INSTALLS.get(operation)) and self._session.access.is_admin:
+            await run_script(self._session, f"CREATE APPLICATION IF NOT EXISTS {application}")
         return await self._run(operation.perform, arguments)
 
     async def put(self, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
@@ -66,7 +74,7 @@ class LocalDesk:
     def _actor(self, sees_all: bool) -> Actor:
         def directory(name: str) -> Known | None:
             found = accounts.find(name)
-            return found and Known(found.name, found.id, found.admin)
+            return Known(found.name, found.id, found.admin) if found else None
 
         accounts = Accounts(self._session.engine.catalog.journal)
         if not (own := self._session.access.account):

@@ -39,7 +39,7 @@ def check_did(text: str) -> str:
     check_scope(scope)
     if not is_name(name):
         raise InputError(
-            f"{name[:300]!r} cannot be a name. It takes up to {MOST_NAME_LENGTH} letters, digits and _ - . /, "
+            f"{name[:300]!r} cannot be a name. It has up to {MOST_NAME_LENGTH} letters, digits and _ - . /, "
             "starts with a letter, a digit or /, and has no empty, . or .. part between slashes."
         )
     return f"{scope}:{name}"

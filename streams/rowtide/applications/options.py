@@ -7,7 +7,7 @@ from rowtide.applications.finding import find
 from rowtide.connectors.options import Options, Url
 
 
-class _OfDatabase(Options):
+class _OfDatabase(Options, frozen=True):
     url: Url | None = None
 
 

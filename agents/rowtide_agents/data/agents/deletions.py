@@ -1,4 +1,4 @@
-"""A deletion's parts: choose a copy, see that another is really there, mark it, delete it, and record that."""
+"""A deletion's parts: choose a copy, see that another is there, mark it, delete it, and record that."""
 
 import time
 from collections.abc import Sequence

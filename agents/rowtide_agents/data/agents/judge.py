@@ -1,4 +1,4 @@
-"""The Judge evaluates rules as their collections change, repairs those that are stuck, and removes the rest."""
+"""The Judge evaluates rules as their collections change, repairs stuck ones, and removes ended ones."""
 
 from datetime import datetime, timedelta
 

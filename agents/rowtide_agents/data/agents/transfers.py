@@ -217,7 +217,7 @@ class Draft(NamedTuple):
 
 
 def take_back(work: Work, *, every: bool) -> list[Draft]:
-    """Queue again those whose Conveyor has fallen silent, or else every one. Returns what they may have left."""
+    """Queue again those whose Conveyor has fallen silent, or else all. Returns what they may have left."""
     lapsed = () if every else (Transfer.c.due_at <= work.now,)
     running, drafts = work.find(Transfer, _IS_RUNNING, *lapsed), []
     with holdings(work, (each.did for each in running)) as held:

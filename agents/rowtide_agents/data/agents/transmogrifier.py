@@ -62,7 +62,7 @@ def _scan(work: Work, subscription: Subscription) -> None:
     with work.paging():
         rows: Sequence[File | Collection] = work.find(
             kind, kind.c.did > after, order=[kind.c.did], limit=PAGE
-        )  # type: ignore[assignment]
+        )
         _match(work, [subscription], rows)
     finished = None if kind is File else "files/"
     subscription.scanned_to = f"{table}/{rows[-1].did}" if len(rows) == PAGE else finished

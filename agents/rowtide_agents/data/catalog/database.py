@@ -28,7 +28,7 @@ class Catalog:
     ) -> None:
         """Each of `dues` says when a duty next has work, if ever."""
         self.commits = 0
-        self.clock = lambda: datetime.now(UTC)
+        self.clock: Callable[[], datetime] = lambda: datetime.now(UTC)
         self.random = Random()
         self._installation = site.id
         self._connections = Connections(site.url)

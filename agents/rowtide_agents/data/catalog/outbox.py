@@ -1,8 +1,10 @@
 """Changes wait here, from the transaction that made them until they are in the log."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -63,7 +65,7 @@ def unpublished(connection: sa.Connection, position: int) -> Unpublished:
             "The file catalog and the log are out of step, as when only one was restored. "
             "DROP DATABASE data CASCADE, and rowtide data init --catalog URL publishes it afresh."
         )
-    fitting = found[: np.searchsorted(np.cumsum([each.size for each in found]), _BYTES_AT_ONCE) + 1]
+    fitting = found[: bisect(list(accumulate(each.size for each in found)), _BYTES_AT_ONCE) + 1]
     end = next((each for each in reversed(fitting) if each.ends_transaction), fitting[-1]).position
     by_table = defaultdict[str, list[Any]](list)
     entries = sa.select(OUTBOX.c.table_name, OUTBOX.c.changes).where(later, OUTBOX.c.position <= end)

@@ -1,4 +1,4 @@
-"""The catalog's rows. Those that are published are also what the API gives. A change here needs a migration."""
+"""The catalog's rows. The API gives them as they are. A change here needs a migration."""
 
 from dataclasses import dataclass, field
 from datetime import datetime

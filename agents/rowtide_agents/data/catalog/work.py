@@ -18,6 +18,7 @@ from rowtide_agents.data.catalog.rows import Collection, Event, Rse, Rule, Usage
 
 T = TypeVar("T")
 Key = tuple[Any, ...]
+Found = sa.CursorResult[*tuple[Any, ...]]
 
 PAGE = 1000
 """How many files are worked on at a time."""
@@ -53,7 +54,7 @@ class Work:
         held: dict[Key, R | None] = self._held[kind]
         if key not in held:
             held[key] = None
-            for values in self._connection.execute(_by_key(kind), _named_key(kind.layout, key)):
+            for values in self._connection.execute(_by_key(kind.layout), _named_key(kind.layout, key)):
                 self._saved[kind][key], held[key] = tuple(values), kind(*values)
         return held[key]
 
@@ -72,13 +73,15 @@ class Work:
 
     def among(self, kind: type[R], column: str, values: Iterable[str]) -> list[R]:
         self._flush(kind)
-        found = (self._connection.execute(_among(kind, column), {"some": each}) for each in pages(values))
+        found = (
+            self._connection.execute(_among(kind.layout, column), {"some": each}) for each in pages(values)
+        )
         return [row for each in found for row in self._hold(kind, each)]
 
     def held(self, kind: type[R]) -> list[R]:
         return list(filter(None, self._held[kind].values()))
 
-    def execute(self, statement: sa.Executable, **parameters: Any) -> sa.CursorResult[Any]:
+    def execute(self, statement: sa.Executable, **parameters: Any) -> Found:
         """A write that goes this way is not published, and must not touch a row that is held."""
         for kind in list(self._held):
             self._flush(kind)
@@ -135,10 +138,11 @@ class Work:
             self._connection.execute(outbox.STATE.update(), {"position": self._position})
         return bool(self._position > self._first_position)
 
-    def _hold(self, kind: type[R], found: sa.CursorResult[Any]) -> list[R]:
+    def _hold(self, kind: type[R], found: Found) -> list[R]:
         held, saved, key_of, rows = self._held[kind], self._saved[kind], kind.layout.key_of, []
-        for values in found.all():
-            key = key_of(row := kind(*values))
+        every = found.all()
+        for values, row in zip(every, starmap(kind, every), strict=True):
+            key = key_of(row)
             if held.get(key) is None:
                 held[key], saved[key] = row, tuple(values)
             rows.append(held[key])
@@ -159,9 +163,9 @@ class Work:
                 if (layout, key) not in self._left_published:
                     news[key] = last, True
         if removed:
-            self._connection.execute(_delete(kind), removed)
+            self._connection.execute(_delete(kind.layout), removed)
         if written:
-            self._connection.execute(_upsert(kind, self.dialect), written)
+            self._connection.execute(_upsert(kind.layout, self.dialect), written)
 
     def _post(self, *, ends_transaction: bool) -> None:
         entries = [
@@ -181,28 +185,27 @@ def _named_key(layout: Layout, key: Key) -> dict[str, Any]:
     return dict(zip(layout.key, key, strict=True))
 
 
-def _has_key(kind: type[Row]) -> list[Any]:
-    return [kind.c[name] == sa.bindparam(name) for name in kind.layout.key]
+def _has_key(layout: Layout) -> list[Any]:
+    return [layout.table.c[name] == sa.bindparam(name) for name in layout.key]
 
 
 @cache
-def _by_key(kind: type[Row]) -> sa.Executable:
-    return kind.layout.table.select().where(*_has_key(kind))
+def _by_key(layout: Layout) -> sa.Executable:
+    return layout.table.select().where(*_has_key(layout))
 
 
 @cache
-def _among(kind: type[Row], column: str) -> sa.Executable:
-    return kind.layout.table.select().where(kind.c[column].in_(sa.bindparam("some", expanding=True)))
+def _among(layout: Layout, column: str) -> sa.Executable:
+    return layout.table.select().where(layout.table.c[column].in_(sa.bindparam("some", expanding=True)))
 
 
 @cache
-def _delete(kind: type[Row]) -> sa.Executable:
-    return kind.layout.table.delete().where(*_has_key(kind))
+def _delete(layout: Layout) -> sa.Executable:
+    return layout.table.delete().where(*_has_key(layout))
 
 
 @cache
-def _upsert(kind: type[Row], dialect: str) -> sa.Executable:
-    layout = kind.layout
+def _upsert(layout: Layout, dialect: str) -> sa.Executable:
     insert = sqlite.insert(layout.table) if dialect == "sqlite" else postgresql.insert(layout.table)
     if others := {name: insert.excluded[name] for name in layout.columns if name not in layout.key}:
         return insert.on_conflict_do_update(index_elements=layout.key, set_=others)

@@ -44,15 +44,16 @@ class Budget:
         return max(0, min(quota + own_uploads, self._room[rse] + present))
 
     def obstacle(self, rse: str, need: Need) -> str | None:
+        account = self._account
         if need.space > max(room := self._room[rse], 0):
             return f"{rse} has room for {_size(room)}, and needs {_size(need.space)}"
         if self._limits[rse] == 0:
-            return f"{self._account} has no quota at {rse}"
+            return f"{account} has no quota at {rse}"
         if (left := self.quota_left(rse)) <= need.quota:
-            return f"{self._account} has {_size(left)} of quota left at {rse}, and needs more than {_size(need.quota)}"
+            return f"{account} has {_size(left)} of quota left at {rse}, and needs over {_size(need.quota)}"
         for expression, left in self._totals_left(rse):
             if left < need.quota:
-                return f"{self._account} has {_size(left)} left of its total at {expression}, and needs {_size(need.quota)}"
+                return f"{account} has {_size(left)} left of its total at {expression}, and needs {_size(need.quota)}"
         return None
 
     def spend(self, rse: str, need: Need) -> None:

@@ -82,8 +82,8 @@ def withdraw(work: Work, gone: Sequence[File | Collection]) -> None:
     """From every collection, even a closed one. Those that they leave against their will are incomplete."""
     lineage, by_parent = Lineage(work, (each.did for each in gone)), defaultdict(list)
     for each in gone:
-        for parent in lineage.parents(each.did):
-            by_parent[parent].append(each)
+        for did in lineage.parents(each.did):
+            by_parent[did].append(each)
     for did, children in by_parent.items():
         unlink(work, parent := work.one(Collection, did), children)
         is_loss = parent.closed_at or parent.is_monotonic or any(map(_is_lost, children))

@@ -91,7 +91,7 @@ class Holding:
         activity, priority = (rule.activity, rule.priority) if rule else (_RECOVERY, _RECOVERY_PRIORITY)
         start = max(work.now, replica.busy_until or work.now)
         transfer = Transfer(self.file.did, rse, "QUEUED", replica.bytes, activity, priority, work.now, start)
-        transfer.rule_id, transfer.sources = rule and rule.id, sources
+        transfer.rule_id, transfer.sources = rule.id if rule else None, sources
         self.transfers[rse] = work.add(transfer)
         self._set_state(replica, "COPYING")
         self._set_locks(rse, "REPLICATING")

@@ -22,9 +22,12 @@ class Known(NamedTuple):
     is_admin: bool
 
 
+_TRUSTED = Known(DIRECT, None, True)
+
+
 @dataclass(frozen=True)
 class Actor:
-    own: Known = Known(DIRECT, None, True)
+    own: Known = _TRUSTED
     groups: frozenset[str] = frozenset()
     """Their ids."""
     sees_all: bool = True
@@ -42,7 +45,7 @@ class Actor:
         if found := self.own if name.lower() == self.own.name.lower() else self.directory(name):
             return found
         if name == DIRECT:
-            return Known(DIRECT, None, True)
+            return _TRUSTED
         raise NotFound(f"There is no account {name}. CREATE USER or CREATE GROUP makes one.")
 
     def enrol(self, work: Work, name: str | None = None) -> str:

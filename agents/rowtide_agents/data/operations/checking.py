@@ -49,7 +49,7 @@ def check_copies(
 ) -> Checked:
     """For admins. Read some of its copies or, if `quick`, only compare their sizes. Bad ones are healed."""
 
-    def fault_of(replica: Replica) -> str | None | Literal[False]:
+    def fault_of(replica: Replica) -> str | Literal[False] | None:
         """False if there was no time for it."""
         if time.monotonic() > deadline and replica is not replicas[0]:
             return False

@@ -82,7 +82,7 @@ def update_rse(
     options: Options | None = None,
     relabel: bool = False,
 ) -> Rse:
-    """For admins. A new `url` must have its files and its label. `relabel` accepts a store that has been emptied."""
+    """For admins. A new `url` must have its files and its label. `relabel` accepts an emptied store."""
 
     def changed(work: Work) -> Rse:
         before = find_rse(work, rse)

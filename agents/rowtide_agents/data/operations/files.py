@@ -66,7 +66,7 @@ def rehearse_upload(office: Office, upload: Upload) -> bool:
 
 
 def put(office: Office, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
-    """Store a file and register it. The same again changes nothing, and other content under its name is refused."""
+    """Store a file and register it. The same again changes nothing, and other content is refused."""
 
     def reserving() -> Iterator[bytes]:
         yield from verified(chunks, upload.digest, f"What came for {upload.did}")
@@ -180,7 +180,7 @@ def locate(work: Work, actor: Actor, did: Did) -> list[str]:
 
 
 def get(office: Office, did: str, rse: str) -> tuple[File, Iterator[bytes]]:
-    """It counts as a use of the copy. One that turns out bad raises before its last chunk, and is then healed."""
+    """It counts as a use of the copy. A bad one raises before its last chunk, and is then healed."""
 
     def chunks() -> Iterator[bytes]:
         try:

@@ -1,4 +1,4 @@
-"""Makes a function into an operation, whose signature also checks its arguments and describes it over HTTP."""
+"""Makes a function into an operation, whose signature checks its arguments and describes its route."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,6 +17,7 @@ from rowtide_schemas.errors import suggestion
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=BaseModel)
 
 PAGE_ROWS = 10_000
@@ -85,6 +86,18 @@ class Operation(Generic[P, T]):
     @cached_property
     def answer(self) -> TypeAdapter[T]:
         return TypeAdapter(self.signature.return_annotation)
+
+    def describing(self, method: F) -> F:
+        """Gives a method its name, its text and its parameters, for `help` and for editors."""
+        own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        parameters = [each.replace(annotation=each.empty) for each in self.signature.parameters.values()]
+        signature = inspect.Signature([own, *(each for each in parameters if each.name != "after")])
+        method.__name__, method.__doc__, method.__dict__["__signature__"] = (
+            self.name,
+            self.description,
+            signature,
+        )
+        return method
 
     def bind(self, *arguments: P.args, **keywords: P.kwargs) -> BaseModel:
         return checked(self.arguments, self.signature.bind(*arguments, **keywords).arguments)

@@ -41,8 +41,8 @@ def status(office: Office) -> Status:
             len(rses),
             sum(each.files for each in rses),
             sum(each.bytes for each in rses),
-            {state: count for state, count in work.execute(rules)},
-            {state: count for state, count in work.execute(transfers)},
+            dict(work.execute(rules).all()),
+            dict(work.execute(transfers).all()),
             sum(each.waiting for each in subscriptions if accounts is None or each.account in accounts),
         )
 

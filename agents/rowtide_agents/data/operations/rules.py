@@ -215,7 +215,7 @@ def _own(work: Work, actor: Actor, id: str) -> Rule:
 def _require_unlocked(rule: Rule) -> None:
     if rule.is_locked:
         raise InputError(
-            f"The rule {rule.id} is locked. An admin frees it with: rowtide data rule update {rule.id} --unlock"
+            f"The rule {rule.id} is locked. An admin can run: rowtide data rule update {rule.id} --unlock"
         )
 
 

@@ -70,7 +70,7 @@ def search(
     where: Annotated[list[Text], Field(max_length=20)] | None = None,
     after: After = None,
 ) -> Page[Entry]:
-    """By `scope:name`, where * and ? are wildcards, and by conditions such as `run>=100` or `type=dataset`."""
+    """By `scope:name`, with * and ? as wildcards, and by conditions such as `run>=100` or `type=dataset`."""
     if not _PATTERN.fullmatch(pattern):
         raise InputError(f"{pattern[:80]!r} is no pattern. Write scope:name, with * and ? as wildcards.")
     scopes, _, names = pattern.partition(":")
@@ -197,7 +197,7 @@ def _of_value(work: Work, given: Any, sign: str, value: str) -> Any:
     """A value is read in the type of each row that it is compared with."""
     readings = {
         type: found for type in ("number", "time", "boolean", "text") if (found := read_as(value, type))
-    }  # type: ignore[arg-type]
+    }
     if sign in _ORDERS:
         # A number is never put in order with text, where 9 comes after 10.
         type, (text, number) = next(iter(readings.items()))

@@ -31,7 +31,7 @@ def add_subscription(
     lifetime: Lifetime | None = None,
     comment: Text | None = None,
 ) -> Subscription:
-    """For admins. Its rules are the account's. With `retroactive` it also applies to what is there already."""
+    """For admins. Its rules are the account's. With `retroactive` it also applies to older data."""
     actor.require_admin("add a subscription")
     if work.get(Subscription, name):
         raise AlreadyExists(f"The subscription {name} already exists.")

@@ -1,4 +1,4 @@
-"""Brings a catalog's tables to this release's format. Each file of `versions` is one step, and never changes."""
+"""Brings a catalog's tables to this release's format. Each of `versions` is a step, and never changes."""
 
 import threading
 from pathlib import Path

@@ -1,0 +1,187 @@
+"""Uploads from this machine's files, and downloads to them."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from rowtide.errors import AlreadyExists, Error, Forbidden, InputError
+from rowtide.tasks import all_of
+from rowtide_agents.data.catalog.rows import File
+from rowtide_agents.data.checksums import digest_of, verified
+from rowtide_agents.data.desk import Desk
+from rowtide_agents.data.keeping.holding import digest_in
+from rowtide_agents.data.names import check_did, check_scope
+from rowtide_agents.data.operations.files import Upload, Uploaded, locate
+from rowtide_agents.data.operations.operation import checked
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+OnBytes: TypeAlias = Callable[[int, int], None]
+"""It is told, from any thread, how many bytes are done and how many there are."""
+
+_AT_ONCE = 4
+_CHUNK_BYTES = 2**20
+
+
+class _Progress:
+    def __init__(self, total: int, listener: OnBytes | None) -> None:
+        self.is_stopped = False
+        self._total = total
+        self._done: dict[str, int] = {}
+        self._sum = 0
+        self._listener = listener
+
+    def set(self, did: str, done: int) -> None:
+        self._sum += done - self._done.get(did, 0)
+        self._done[did] = done
+        if self._listener:
+            self._listener(self._sum, self._total)
+
+    def stoppable(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """A thread cannot be cancelled."""
+        for chunk in chunks:
+            if self.is_stopped:
+                raise Error("It was stopped.")
+            yield chunk
+
+    def counted(self, did: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        done = 0
+        for chunk in self.stoppable(chunks):
+            yield chunk
+            self.set(did, done := done + len(chunk))
+
+    async def each(self, items: Sequence[S], work: Callable[[S], Awaitable[T]]) -> list[T]:
+        async def in_turn() -> None:
+            for number, item in waiting:
+                results[number] = await work(item)
+
+        waiting, results = enumerate(items), dict[int, T]()
+        try:
+            await all_of(in_turn() for _ in range(_AT_ONCE))
+        finally:
+            self.is_stopped = True
+        return [results[number] for number in range(len(items))]
+
+
+def named(paths: Sequence[Path], scope: str, name: str | None) -> dict[str, Path]:
+    """By DID. A file has its own name, and one within a folder has its path from that folder."""
+    found: list[tuple[str, Path]] = []
+    for path in paths:
+        if path.is_dir():
+            found += [(each.relative_to(path).as_posix(), each) for each in _files_in(path)]
+        elif path.is_file():
+            found.append((path.name, path))
+        else:
+            raise InputError(
+                f"{path} is not a regular file." if path.exists() else f"There is no file {path}."
+            )
+    if not found or (name and len(found) > 1):
+        raise InputError("One name cannot serve several files." if found else "There are no files to upload.")
+    by_did: dict[str, Path] = {}
+    for own, path in found:
+        did = check_did(f"{check_scope(scope)}:{name or own}")
+        if not (other := by_did.setdefault(did, path)).samefile(path):
+            raise InputError(f"{other} and {path} would both be {did}. Nothing is uploaded.")
+    return by_did
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders.sort()
+        for path in (Path(parent, name) for name in (*sorted(names), *folders)):
+            if path.is_file():
+                yield path
+            elif path.is_symlink() or not path.is_dir():
+                raise InputError(f"{path} is neither a file nor a plain folder. Nothing is uploaded.")
+
+
+def _read(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+async def upload(
+    desk: Desk, paths: dict[str, Path], terms: dict[str, Any], on_bytes: OnBytes | None
+) -> list[Uploaded]:
+    async def send(did: str) -> Uploaded:
+        digest = await asyncio.to_thread(digest_of, progress.stoppable(_read(paths[did])))
+        wanted = checked(Upload, {"did": did, **digest._asdict(), **terms})
+        uploaded = await desk.put(wanted, progress.counted(did, _read(paths[did])))
+        progress.set(did, digest.bytes)
+        return uploaded
+
+    progress = _Progress(sum(path.stat().st_size for path in paths.values()), on_bytes)
+    return await progress.each(list(paths), send)
+
+
+async def download(
+    desk: Desk,
+    files: Sequence[File],
+    folder: Path,
+    rse: str | None,
+    overwrite: bool,
+    on_bytes: OnBytes | None,
+) -> list[Path]:
+    """Each goes to `folder/scope/name`, and appears only once its checksums have been seen to be right."""
+
+    async def fetch(file: File) -> Path:
+        def take(_: File, chunks: Iterator[bytes]) -> None:
+            _write(
+                path,
+                progress.counted(file.did, verified(chunks, digest_in(file), f"What came for {file.did}")),
+            )
+
+        path = folder / file.scope / file.name.lstrip("/")
+        if path.is_file() and await asyncio.to_thread(
+            digest_of, progress.stoppable(_read(path))
+        ) == digest_in(file):
+            progress.set(file.did, file.bytes)
+            return path
+        if not overwrite and await asyncio.to_thread(os.path.lexists, path):
+            raise AlreadyExists(
+                f"{path} exists, and is not {file.did}. Move it away, or ask to overwrite it."
+            )
+        failures = []
+        for source in [rse] if rse else await desk.perform(locate, locate.bind(file.did)):
+            try:
+                await desk.get(file.did, source, take)
+                return path
+            except (_Unwritable, Forbidden):
+                raise
+            except Error as error:
+                failures.append(error)
+        raise Error(f"{file.did} cannot be downloaded. {' '.join(map(str, failures[:3]))}")
+
+    progress = _Progress(sum(file.bytes for file in files), on_bytes)
+    return await progress.each(files, fetch)
+
+
+class _Unwritable(InputError):
+    """Another copy would do no better."""
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    draft = path.with_name(f".rowtide-{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise _Unwritable(f"Cannot write {path}: {error.strerror}.") from None
