@@ -15,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from rowtide import aio
 from rowtide.blocking import Connection
 from rowtide.errors import Error
+from rowtide.remote.session import RemoteSession
 from rowtide.session import Session
 from rowtide.tasks import cancel_all
 from rowtide.views.progress import looks
@@ -43,6 +44,7 @@ from rowtide_agents.data.operations import (
 from rowtide_agents.data.operations.checking import Checked
 from rowtide_agents.data.operations.files import Uploaded
 from rowtide_agents.data.operations.operation import Operation, Page
+from rowtide_agents.data.remote import RemoteDesk
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -266,5 +268,7 @@ def _has_stopped(rule: Rule) -> bool:
 
 
 def _desk_of(db: aio.Connection) -> Desk:
+    if isinstance(db.backend, RemoteSession):
+        return RemoteDesk(db.backend.transport)
     assert isinstance(db.backend, Session)
     return LocalDesk(db.backend)

@@ -11,6 +11,7 @@ from rowtide_app.http import (
     accounting,
     accounting_reports,
     auth,
+    data,
     docs,
     errors,
     health,
@@ -40,6 +41,7 @@ _ROUTERS = [
     metrics.router,
     docs.router,
     registry.router,
+    data.router,
     console.router,
 ]
 _ERROR_FORMATS: ErrorFormats = {registry.PREFIX: registry.error_response}

@@ -10,11 +10,18 @@ SMALL_BODY_BYTES = 16 * 1024**2
 """For a body that is parsed whole, in memory, where it takes many times its size."""
 
 _IS_LARGE = "rowtide.large_body"
+_IS_DECLARED = "rowtide.declared_body"
 
 
 def large_body(request: Request) -> AsyncIterator[bytes]:
     """The body of a route that takes it a piece at a time, and so may have all that the limits allow."""
     request.scope[_IS_LARGE] = True
+    return request.stream()
+
+
+def declared_body(request: Request) -> AsyncIterator[bytes]:
+    """The body of a route that has accepted the size that its caller declared, and itself refuses more."""
+    request.scope[_IS_DECLARED] = True
     return request.stream()
 
 
@@ -41,7 +48,7 @@ class BodyLimit:
 
     def _check(self, scope: Scope, size: int) -> None:
         limit = self._max_bytes if _IS_LARGE in scope else min(self._max_bytes, SMALL_BODY_BYTES)
-        if size > limit:
+        if size > limit and _IS_DECLARED not in scope:
             setting = ", the server's max_body_size" if limit == self._max_bytes else ""
             # FastAPI would turn any other exception from reading a body into a 400.
             raise HTTPException(413, f"The body is larger than {limit:,} bytes{setting}. Send it in parts.")

@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import HTMLResponse
 
+from rowtide_app.http import data
 from rowtide_app.http.gate import OPEN_PATHS
 
 DESCRIPTION = (
@@ -61,6 +62,7 @@ class DocumentedApp(FastAPI):
             schemas = components.get("schemas", {})
             components["schemas"] = {name: schemas[name] for name in schemas if "ValidationError" not in name}
             components["schemas"]["Error"] = _ERROR
+            data.describe(document)
             for path, _, operation in _operations(document):
                 _declare_errors(operation, is_open=path in OPEN_PATHS)
         return document

@@ -44,7 +44,7 @@ class RemoteSession:
         self.user: str = caller["account"]
         self.duck = open_duck(None, per_batch=True)
         self.registry = RemoteRegistry(transport)
-        self._transport = transport
+        self.transport = transport
         self._query_silence = transport.timeout + caller["limits"]["max_query_seconds"]
         self._keys = Keys()
         self._targets = Targets(transport, self._keys)
@@ -79,7 +79,7 @@ class RemoteSession:
         writes_rows = isinstance(statement.tree, exp.Insert | exp.Delete)
         with self._keys.borrow() if writes_rows else nullcontext() as once:
             headers = {"Accept": media.ARROW, **self.headers, **(headers_of(once) if once else {})}
-            result, database = await self._transport.persist(
+            result, database = await self.transport.persist(
                 lambda: self._download(body, headers),
                 repeatable=writes_rows or _is_repeatable(statement.tree),
             )
@@ -89,7 +89,7 @@ class RemoteSession:
 
     async def _download(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> tuple[Result, str]:
         with tempfile.SpooledTemporaryFile(_MEMORY_BYTES, prefix="rowtide-") as content:
-            async with self._transport.stream(
+            async with self.transport.stream(
                 "POST", "/v1/statements", body=body, headers=headers, silence=self._query_silence
             ) as response:
                 async for piece in response.aiter_bytes():
@@ -113,7 +113,7 @@ class RemoteSession:
             "resume": None if resume is None else Token.decode(resume).encode(),
             "name": name,
         }
-        return await RemoteSubscription(self._transport, request, self.headers).open()
+        return await RemoteSubscription(self.transport, request, self.headers).open()
 
     async def target(self, name: TableName) -> RemoteTarget:
         return await self._targets.fresh(name)
@@ -136,7 +136,7 @@ class RemoteSession:
 
     async def _settle(self, name: TableName, how: str, ids: Collection[str] | None) -> Any:
         listed = None if ids is None else [ids] if isinstance(ids, str) else [*map(str, ids)]
-        return await self._transport.call(
+        return await self.transport.call(
             "POST",
             f"{table_path(name)}/suspense/{how}",
             body={"ids": listed},
@@ -145,7 +145,7 @@ class RemoteSession:
         )
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self.transport.close()
         self.duck.close()
 
 

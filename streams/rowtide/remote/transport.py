@@ -102,9 +102,13 @@ class Transport:
         body: Any = None,
         headers: Mapping[str, str] | None = None,
         silence: float | None = None,
+        kinds: Mapping[str, type[Error]] = {},
         **request: Any,
     ) -> AsyncIterator[httpx.Response]:
-        """One attempt, for `persist`. `body` goes as JSON, and `silence` is the longest wait for bytes."""
+        """One attempt, for `persist`. `body` goes as JSON, and `silence` is the longest wait for bytes.
+
+        `kinds` are the route's own errors, by name.
+        """
         if body is not None:
             request["content"] = json.dumps(body).encode()
             headers = {"Content-Type": "application/json", **(headers or {})}
@@ -115,7 +119,7 @@ class Transport:
             ) as response:
                 if not response.is_success:
                     await response.aread()
-                    error = self._error_of(response)
+                    error = self._error_of(response, kinds)
                     raise Interrupted(error) if response.status_code in _TRY_AGAIN else error
                 yield response
         except httpx.RequestError as failure:
@@ -129,9 +133,9 @@ class Transport:
     async def close(self) -> None:
         await self._client.aclose()
 
-    def _error_of(self, response: httpx.Response) -> Error:
+    def _error_of(self, response: httpx.Response, kinds: Mapping[str, type[Error]]) -> Error:
         with suppress(ValueError, KeyError, TypeError):
-            return error_from(response.json())
+            return error_from(response.json(), kinds)
         status = f"{self._url} answered {response.status_code} {response.reason_phrase}"
         if response.status_code in _TRY_AGAIN:
             return ServerUnavailable(f"{status}.")
@@ -140,9 +144,10 @@ class Transport:
         )
 
 
-def error_from(described: Mapping[str, Any]) -> Error:
+def error_from(described: Mapping[str, Any], kinds: Mapping[str, type[Error]] = {}) -> Error:
     """The error that a server described. One that only a later release has is a plain `Error`."""
-    kind, message = getattr(errors, described["error"], Error), str(described["message"])
+    kind: Any = kinds.get(described["error"]) or getattr(errors, described["error"], Error)
+    message = str(described["message"])
     if kind in (PublishRefused, errors.RowsForbidden):
         refusals = [
             Refusal(r["place"], r["row"], r["column"], r["reason"], b"") for r in described["refusals"]
