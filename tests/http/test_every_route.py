@@ -13,6 +13,7 @@ import rowtide
 from rowtide_app.http.gate import OPEN_PATHS
 from rowtide_connectors.mirror.messages import Label
 from rowtide_connectors.mirror.parcels import Parcel
+from rowtide_connectors.storage import open_store
 from tests.serving import Served
 
 SETUP = """
@@ -107,6 +108,11 @@ def call(server):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
+    def confined(name, url, options):
+        """Whatever URL is made up, the store is a folder of this test's, and no host is reached."""
+        return open_store(name, str(tmp_path / "stores" / name), {})
+
+    monkeypatch.setattr("rowtide_agents.data.depots.open_store", confined)
     with Served(tmp_path / "log", worker=True) as served:
         monkeypatch.setenv("ROWTIDE_TOKEN", served.token)
         yield served

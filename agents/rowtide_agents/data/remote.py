@@ -24,7 +24,7 @@ _CHUNK_BYTES = 2**20
 _MOST_METADATA_BYTES = 200_000
 _SLOWEST_STORE_BYTES_A_SECOND = 2**20
 _STORE_SECONDS = 300
-"""Longer than a server waits for a store or for the catalog, so that it is the server that says what failed."""
+"""Longer than a server waits for a store or for the catalog, so that the server says what failed."""
 
 _FILE, _UPLOADED = TypeAdapter(File), TypeAdapter(Uploaded)
 

@@ -65,7 +65,7 @@ async def upload_file(
     terms: Annotated[Terms, Query()],
     rowtide_metadata: Annotated[str, Header(description="A JSON object.")] = "{}",
 ) -> Response:
-    """Store the body as a file. With both checksums only quota limits its size, and else max_body_size too."""
+    """Store the body as a file. With both checksums, quota limits its size and max_body_size does not."""
     given = {"did": did, "bytes": request.headers.get("content-length")} | terms.model_dump(exclude_none=True)
     if given["bytes"] is None:
         raise InputError("An upload must say its size, in Content-Length or in the parameter bytes.")
@@ -141,7 +141,8 @@ class _Download(Response):
                 for rse in self._sources:
                     try:
                         await LocalDesk(self._caller).get(self._did, rse, partial(self._take, bridge, send))
-                        return await send({"type": "http.response.body", "body": b""})
+                        await send({"type": "http.response.body", "body": b""})
+                        return
                     except Error as error:
                         if self._has_begun or watching.done():
                             raise ClientDisconnect from error

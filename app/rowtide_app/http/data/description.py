@@ -1,4 +1,4 @@
-"""The operations in OpenAPI. It is written when first asked for, which spares a starting server their models."""
+"""The operations in OpenAPI. It is written when first asked for, so that a server starts sooner."""
 
 from typing import Any, get_origin
 
@@ -30,6 +30,8 @@ def describe(document: dict[str, Any]) -> None:
                 "description": each.description,
                 "parameters": parameters.documented(Glance) if is_paged else [],
                 "requestBody": {"content": {media.JSON: {"schema": schemas[name, "validation"]}}},
-                "responses": {"200": {"description": "It is done." if each.writes else "The answer.", "content": answer}},
+                "responses": {
+                    "200": {"description": "It is done." if each.writes else "The answer.", "content": answer}
+                },
             }
         }
