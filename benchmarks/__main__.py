@@ -3,9 +3,11 @@
 import argparse
 import os
 import platform
+import shutil
 import statistics
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,12 +18,16 @@ from benchmarks import accounting as charging
 from benchmarks import archives, ours, peers, views, workload
 from benchmarks import mediation as mediating
 from benchmarks import replication as copying
+from benchmarks.data import emulator
+from benchmarks.data import peers as bare
+from benchmarks.data.population import Population
 from benchmarks.measuring import alone
 from benchmarks.serving import latency as probes
 from benchmarks.serving import loads
 from benchmarks.serving.running import run
 from benchmarks.serving.servers import serve
 from deploy.kafka.broker import Broker
+from tests.connectors.servers import Postgres
 
 ROUNDS = 3
 BARE = "Bare uvicorn, in memory"
@@ -219,6 +225,51 @@ def accounting(logs: dict[str, str], broker: Broker, folder: Path) -> None:
         row("DuckDB, only adding up the file", jobs, f"{alone(charging.peer, trace, times):.1f}", *[""] * 4)
 
 
+def data(logs: dict[str, str], broker: Broker, folder: Path, *, files: int, catalogs: Sequence[str]) -> None:
+    for kind in catalogs:
+        with ExitStack() as stack:
+            place, url = folder / kind, f"sqlite:///{folder}/catalog.sqlite"
+            stack.callback(shutil.rmtree, place)
+            if kind == "postgresql":
+                stack.callback(
+                    (server := Postgres("fsync=on", "shared_buffers=2GB", "max_wal_size=8GB")).remove
+                )
+                url = server.start().url()
+            _on_catalog(f"{files:,} files in {kind}", logs, Population(url, place, files))
+
+
+def _on_catalog(title: str, logs: dict[str, str], population: Population, times: int = 25) -> None:
+    rates = "Transfers a second", "Deletions", "Downloads"
+    waits = "First transfer, median ms", "Slowest"
+    header(f"{times} times the mix, {title}", *rates, "Most owed, by quarter", *waits, "Cores", "MB")
+    copied, thinned = emulator.datasets_for(times)
+    queued, drained = population.realise(200, "DISK"), {}
+    sources = population.realise(copied, "DISK")
+    for name, log in logs.items():
+        cached = population.realise(thinned, "DISK", "CACHE")
+        population.attach(log)
+        mix = alone(emulator.mix, log, population.folder, times, sources, cached)
+        owed, seconds = ", ".join(f"{each:,}" for each in mix.backlogs), mix.first_transfer
+        firsts = (f"{1000 * each:,.0f}" for each in (statistics.median(seconds), max(seconds)))
+        row(
+            name,
+            *(f"{each:,.0f}" for each in mix[:3]),
+            owed,
+            *firsts,
+            f"{mix.cores:.2f}",
+            f"{mix.megabytes:,.0f}",
+        )
+        drained[name] = alone(emulator.drain, log, queued)
+    drained["Threads, with no catalog"] = alone(bare.copy_and_delete, population.folder, queued)
+    header("Out of a queue of 20,000", *rates[:2])
+    for name, figures in drained.items():
+        row(name, *(f"{each:,.0f}" for each in figures))
+    header("Search", "Results", "ms for each")
+    found = alone(emulator.searches, log) | {"The bare driver": alone(bare.search, population.url)}
+    for name, (count, cost) in found.items():
+        row(name, f"{count:,}", f"{cost:.4f}")
+
+
 def _under_load(title: str, logs: dict[str, str], load: Callable[..., Awaitable[loads.Outcome]]) -> None:
     header(title, "A second", "Median lag, ms", "p99", "Server's cores", "Peak memory, MB")
     for name, log in (*logs.items(), (BARE, None)):
@@ -248,13 +299,18 @@ def main() -> None:
         replication,
         mediation,
         accounting,
+        data,
     )
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=benchmarks, nargs="+", default=benchmarks)
     parser.add_argument("--foreign-rows", type=int, default=10_000_000, help="for mediation")
     parser.add_argument("--foreign-producers", type=int, default=10_000, help="for mediation")
+    parser.add_argument("--files", type=int, default=5_000_000, help="for data")
+    kinds = ["sqlite", "postgresql"]
+    parser.add_argument("--catalogs", choices=kinds, nargs="+", default=kinds, help="for data")
     given = parser.parse_args()
+    benchmarks["data"] = partial(data, files=given.files, catalogs=given.catalogs)
     only = given.only
     benchmarks["mediation"] = partial(mediation, rows=given.foreign_rows, count=given.foreign_producers)
 
