@@ -22,9 +22,11 @@ from rowtide.engine import Engine
 from rowtide.host import Host
 from rowtide.settings import Settings
 from rowtide.sql.dialect import parse_one
+from tests.connectors.servers import Postgres, program
 from tests.kafka_broker import Admin, quick_broker
 from tests.serving import Served
 from tests.spare_ducks import borrow_duck
+from tests.stores import places, s3_server, webdav_server  # noqa: F401
 from tests.support import require
 
 LONGEST_FILES = [
@@ -131,6 +133,28 @@ def kafka_url(kafka_broker: str, kafka_admin: Admin) -> Iterator[str]:
     kafka_admin.delete_all_topics()
     yield f"kafka://{kafka_broker}"
     kafka_admin.delete_all_topics()
+
+
+@pytest.fixture(scope="session")
+def start_server():
+    """Makes a server of one's own, for a test that needs other settings. It lasts as long as the session."""
+    servers = []
+
+    def start(kind, *settings):
+        for name in kind.PROGRAMS:
+            require(program(name), f"{name} to run {kind.__name__}")
+        servers.append(kind(*settings))
+        return servers[-1].start()
+
+    yield start
+    for server in servers:
+        server.remove()
+
+
+@pytest.fixture(scope="session")
+def postgres(start_server):
+    """A test that stops it starts it again."""
+    return start_server(Postgres)
 
 
 @pytest.fixture(scope="session")

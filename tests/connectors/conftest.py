@@ -5,31 +5,8 @@ import pytest
 from tests.connectors import mysql, scripted
 from tests.connectors.databases import Database
 from tests.connectors.postgres_helpers import Shop
-from tests.connectors.servers import MariaDB, Postgres, program
+from tests.connectors.servers import MariaDB
 from tests.connectors.sites import served, site  # noqa: F401
-from tests.support import require
-
-
-@pytest.fixture(scope="session")
-def start_server():
-    """Makes a server of one's own, for a test that needs other settings. It lasts as long as the session."""
-    servers = []
-
-    def start(kind, *settings):
-        for name in kind.PROGRAMS:
-            require(program(name), f"{name} to run {kind.__name__}")
-        servers.append(kind(*settings))
-        return servers[-1].start()
-
-    yield start
-    for server in servers:
-        server.remove()
-
-
-@pytest.fixture(scope="session")
-def postgres(start_server):
-    """A test that stops it starts it again."""
-    return start_server(Postgres)
 
 
 @pytest.fixture

@@ -27,7 +27,9 @@ def working(url, prelude=""):
 
 
 def command(url, *arguments):
-    with Forked(COMMAND, "--url", url, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+    with Forked(
+        COMMAND, "--url", url, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
         output, errors = run.communicate()
     return subprocess.CompletedProcess(arguments, run.returncode, output, errors)
 

@@ -66,9 +66,13 @@ def test_agents_wake_on_events_and_are_shown(db, url, tmp_path):
         "import rowtide_agents.applications.duty as duty, rowtide_agents.applications.relay as relay;"
         "duty._LONGEST_SLEEP_SECONDS = relay._UNPROMPTED_SECONDS = 10**6;"
     )
-    names = {f"{each}(data)" for each in ("judge", "transmogrifier", "conveyor", "reaper", "undertaker", "meter")}
+    names = {
+        f"{each}(data)" for each in ("judge", "transmogrifier", "conveyor", "reaper", "undertaker", "meter")
+    }
     with working(url, never_by_the_clock), db.continuous("SELECT type FROM data.events") as events:
-        until(lambda: names <= {row["name"] for row in db.execute("SHOW AGENTS") if row["state"] == "running"})
+        until(
+            lambda: names <= {row["name"] for row in db.execute("SHOW AGENTS") if row["state"] == "running"}
+        )
         data.add_subscription("all", filter={}, rules=[{"copies": 1, "rses": "B"}], retroactive=True)
         next(change for change in events if change.row["type"] == "rule-ok")
         data.pause()
@@ -107,11 +111,15 @@ def test_each_change_is_published_once_and_in_order_though_workers_are_killed(db
 
 
 @pytest.mark.parametrize("direction", ["from postgresql", "to postgresql"])
-def test_a_backup_of_a_busy_catalog_restores_in_step_with_its_tables(db, url, tmp_path, postgres_url, direction):
+def test_a_backup_of_a_busy_catalog_restores_in_step_with_its_tables(
+    db, url, tmp_path, postgres_url, direction
+):
     data, stop = stocked(db, tmp_path, postgres_url if direction.startswith("from") else None), Event()
 
     def write():
-        for number in iter(lambda: None if stop.is_set() else data.show("s:all").metadata.get("n", 0) + 1, None):
+        for number in iter(
+            lambda: None if stop.is_set() else data.show("s:all").metadata.get("n", 0) + 1, None
+        ):
             data.set_metadata("s:all", {"n": number})
 
     eager = "import rowtide_agents.applications.relay as relay; relay._FORGETTING_SECONDS = 0;"
@@ -238,6 +246,8 @@ def test_storage_is_charged_to_an_allocation_by_the_day_and_only_once(db, url, t
     data.upload(tmp_path / "f", rse="A", scope="s")
     for _ in range(2):
         work_until_idle(url)
-        days = sql(db, "SELECT day, charged FROM accounting.usage WHERE day < ? ORDER BY day", [midnight.date()])
+        days = sql(
+            db, "SELECT day, charged FROM accounting.usage WHERE day < ? ORDER BY day", [midnight.date()]
+        )
         assert days == [(began.date(), 6), (began.date() + timedelta(days=1), 24)]
     assert sql(db, "SELECT balance FROM accounting.balances WHERE allocation = 'disks'") == [(Decimal(70),)]

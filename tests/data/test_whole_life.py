@@ -8,15 +8,16 @@ import rowtide
 from rowtide_agents.data import DataManager
 from rowtide_agents.data.paths import physical_path
 from tests.data.hosted import assert_published, sql, until, work_until_idle, working
-from tests.stores import places, s3_server, webdav_server  # noqa: F401
 
 KINDS = {"S3_ONE": "s3", "S3_TWO": "s3", "DAV_ONE": "webdav", "DAV_TWO": "webdav"}
 LARGE = 3 * 2**20
 
 
-def test_files_are_replicated_through_a_kill_and_healed_and_reaped(url, tmp_path, places):  # noqa: F811
+def test_files_are_replicated_through_a_kill_and_healed_and_reaped(url, tmp_path, places):
     chance, stores = random.Random(1), {name: places(kind) for name, kind in KINDS.items()}
-    contents = {f"raw.{number}": chance.randbytes(size) for number, size in enumerate([LARGE, 0, 1, 70_000, LARGE])}
+    contents = {
+        f"raw.{number}": chance.randbytes(size) for number, size in enumerate([LARGE, 0, 1, 70_000, LARGE])
+    }
     (tmp_path / "in").mkdir()
     for name, content in contents.items():
         (tmp_path / "in" / name).write_bytes(content)
@@ -29,7 +30,9 @@ def test_files_are_replicated_through_a_kill_and_healed_and_reaped(url, tmp_path
         data, origin = DataManager(db), places("folder")
         data.add_rse("ORIGIN", origin.url)
         for name, store in stores.items():
-            data.add_rse(name, store.url, options=store.options, attributes={"tier": 1, "greedyDeletion": True})
+            data.add_rse(
+                name, store.url, options=store.options, attributes={"tier": 1, "greedyDeletion": True}
+            )
             store.gate.stall(after=LARGE // 2)
         data.add_scope("run13")
         data.add_subscription("raw", filter={"stream": "physics"}, rules=[{"copies": 2, "rses": "tier=1"}])
@@ -52,7 +55,8 @@ def test_files_are_replicated_through_a_kill_and_healed_and_reaped(url, tmp_path
             until(lambda: holders() == dict.fromkeys(chosen, stored))
             until(lambda: not any(store.drafts() for store in stores.values()))
             assert sql(db, "SELECT name, adler32, md5 FROM data.files ORDER BY name") == [
-                (name, f"{zlib.adler32(content):08x}", md5(content).hexdigest()) for name, content in contents.items()
+                (name, f"{zlib.adler32(content):08x}", md5(content).hexdigest())
+                for name, content in contents.items()
             ]
 
             damaged, path = stores[chosen[0]], physical_path("run13:raw.3")
@@ -68,5 +72,7 @@ def test_files_are_replicated_through_a_kill_and_healed_and_reaped(url, tmp_path
             assert (holders(), origin.files(), list(data.list_rules())) == ({}, stored, [])
             work_until_idle(url)
             assert_published(db)
-            done = "SELECT type, count(*) FROM data.events WHERE type LIKE '%done' GROUP BY type ORDER BY type"
+            done = (
+                "SELECT type, count(*) FROM data.events WHERE type LIKE '%done' GROUP BY type ORDER BY type"
+            )
             assert sql(db, done) == [("deletion-done", 10), ("transfer-done", 11)]
