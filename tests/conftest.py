@@ -98,8 +98,8 @@ def spare_ducks() -> Iterator[None]:
 
 @pytest.fixture(scope="session")
 def kafka_programs() -> None:
-    for program in ("java", "mvn"):
-        require(shutil.which(program), f"{program} to run Kafka")
+    for name in ("java", "mvn"):
+        require(shutil.which(name), f"{name} to run Kafka")
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,7 @@ def working(log: str) -> Iterator[tuple[rowtide.Connection, DataManager, psutil.
     words = [sys.executable, "-m", "rowtide_app", "--url", log, "worker"]
     with subprocess.Popen(words) as worker, rowtide.connect(log) as db:
         try:
-            _until(lambda: {row["state"] for row in db.execute("SHOW AGENTS")} == {"running"})
+            _until(lambda: {row["state"] for row in db.execute("FROM system.agents")} == {"running"})
             yield db, DataManager(db), psutil.Process(worker.pid)
         finally:
             worker.terminate()

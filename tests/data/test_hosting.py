@@ -71,7 +71,10 @@ def test_agents_wake_on_events_and_are_shown(db, url, tmp_path):
     }
     with working(url, never_by_the_clock), db.continuous("SELECT type FROM data.events") as events:
         until(
-            lambda: names <= {row["name"] for row in db.execute("SHOW AGENTS") if row["state"] == "running"}
+            lambda: (
+                names
+                <= {row["name"] for row in db.execute("FROM system.agents") if row["state"] == "running"}
+            )
         )
         data.add_subscription("all", filter={}, rules=[{"copies": 1, "rses": "B"}], retroactive=True)
         next(change for change in events if change.row["type"] == "rule-ok")
@@ -193,7 +196,10 @@ def test_a_catalog_that_is_missing_or_behind_or_newer_is_named(url, tmp_path):
     assert f"The file catalog is not at {file}" in command(url, "worker", "--until-idle").stderr
     assert not file.exists()
     shutil.copy(tmp_path / "earlier", file)
-    assert "out of step" in command(url, "worker", "--until-idle").stderr
+    for name in "uvw":
+        assert "out of step" in command(url, "worker", "--until-idle").stderr
+        with rowtide.connect(url) as db, catalog_of(db).writing() as work:
+            work.add(Scope(name, "admin", [], work.now))
     with closing(sqlite3.connect(file)) as connection, connection:
         connection.execute("UPDATE format SET version_num = '2'")
     with rowtide.connect(url) as db, pytest.raises(rowtide.FormatTooNew, match="file catalog has format 2"):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.connectors.conftest import binlog_server, mariadb, postgres, start_server  # noqa: F401
+from tests.connectors.conftest import binlog_server, mariadb  # noqa: F401
 from tests.connectors.databases import Database
 
 

@@ -6,7 +6,6 @@ from rowtide.errors import ConnectorError
 from rowtide.host import Host
 from rowtide.settings import Settings
 from rowtide_connectors.foreign.sqlite import SQLiteTable
-from tests.connectors.conftest import postgres, start_server  # noqa: F401
 from tests.placement.sites import DELAY, Site
 
 

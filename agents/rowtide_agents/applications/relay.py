@@ -26,8 +26,8 @@ _UNPROMPTED_SECONDS = 5
 _FORGETTING_SECONDS = 2
 
 
-async def published_position(log: Log, application: Installed) -> int:
-    return int(await StateEntry(log, Partition(application.changelog, 0), _POSITION).value() or 0)
+async def _published_position(log: Log, application: Installed) -> str:
+    return (await StateEntry(log, Partition(application.changelog, 0), _POSITION).value() or b"").decode()
 
 
 class RelayAgent(SelfDriven):
@@ -43,7 +43,7 @@ class RelayAgent(SelfDriven):
     async def run(self, report: Callable[[Status], None]) -> NoReturn:
         log, database = self._engine.log, self._engine.databases.of(self.application)
         async with log.writer(self.id) as writer:
-            position = await published_position(log, self.application)
+            position = await _published_position(log, self.application)
             await asyncio.to_thread(database.forget, position)
             forgotten, forgotten_at, answered = position, time.monotonic(), dict[Partition, int]()
             async with log.reader(await log.ends(self.application.prompts.partitions)) as prompts:
@@ -52,12 +52,12 @@ class RelayAgent(SelfDriven):
                     position = await self._publish(writer, position, {} if heard == answered else heard)
                     answered = heard
                     report("running")
-                    if position > forgotten and time.monotonic() - forgotten_at > _FORGETTING_SECONDS:
+                    if position != forgotten and time.monotonic() - forgotten_at > _FORGETTING_SECONDS:
                         await asyncio.to_thread(database.forget, position)
                         forgotten, forgotten_at = position, time.monotonic()
                     await prompts.read(_UNPROMPTED_SECONDS)
 
-    async def _publish(self, writer: Writer, position: int, prompts: Positions) -> int:
+    async def _publish(self, writer: Writer, position: str, prompts: Positions) -> str:
         """A prompt is answered only with all that was committed before it, since queries go by that."""
         database, changelog = self._engine.databases.of(self.application), Partition(self.changelog, 0)
         while True:
@@ -91,5 +91,5 @@ class RelayAgent(SelfDriven):
         return records
 
 
-def _noted(changelog: Partition, position: int) -> Records:
-    return StateChanges(binary([_POSITION]), binary([b"%d" % position]), {}).records(changelog)
+def _noted(changelog: Partition, position: str) -> Records:
+    return StateChanges(binary([_POSITION]), binary([position.encode()]), {}).records(changelog)

@@ -30,7 +30,7 @@ class Site(NamedTuple):
 class Unpublished(NamedTuple):
     changes: Sequence["Changes[pa.RecordBatch]"]
     """A delete has all the columns of its row."""
-    position: int
+    position: str
     is_all: bool
 
 
@@ -44,10 +44,10 @@ class OwnDatabase(Protocol):
     def create(self) -> None:
         """Make it, or take over one that is there and put all its rows in the outbox. It may be run again."""
 
-    def unpublished(self, position: int) -> Unpublished:
-        """The next of the outbox's changes. The first position is 0."""
+    def unpublished(self, position: str) -> Unpublished:
+        """The next of the outbox's changes. The first position is empty. One from another history is refused."""
 
-    def forget(self, position: int) -> None:
+    def forget(self, position: str) -> None:
         """The changes up to here are in the log."""
 
     def busy(self) -> set[str]:

@@ -5,7 +5,7 @@ import pytest
 from rowtide.host import Host
 from rowtide.mediation.links import Connections
 from rowtide.settings import Settings
-from tests.connectors.conftest import brisk, pg, postgres, start_server, url  # noqa: F401
+from tests.connectors.conftest import brisk, pg, url  # noqa: F401
 from tests.mediation.caches.helpers import Hospital, Insider
 
 

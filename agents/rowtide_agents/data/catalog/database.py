@@ -88,14 +88,13 @@ class Catalog:
                             work.publish(row)
         work.finish()
 
-    def unpublished(self, position: int) -> Unpublished:
+    def unpublished(self, position: str) -> Unpublished:
         with self._transaction(writes=False) as (connection, _):
             return outbox.unpublished(connection, position)
 
-    def forget(self, position: int) -> None:
-        with self._transaction(writes=True) as (connection, state):
-            if position <= state.position:
-                outbox.forget(connection, position, self.clock())
+    def forget(self, position: str) -> None:
+        with self._transaction(writes=True) as (connection, _):
+            outbox.forget(connection, position, self.clock())
 
     def busy(self) -> set[str]:
         with self.reading() as work:

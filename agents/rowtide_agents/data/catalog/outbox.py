@@ -1,5 +1,6 @@
 """Changes wait here, from the transaction that made them until they are in the log."""
 
+import secrets
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ OUTBOX = sa.Table(
     "outbox",
     METADATA,
     sa.Column("position", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("mark", TEXT, nullable=False),
     sa.Column("table_name", TEXT, nullable=False),
     sa.Column("changes", sa.Text, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
@@ -49,31 +51,38 @@ def entry(layout: Layout, rows: Sequence[tuple[Any, ...]], deleted: Sequence[boo
     """Columns go by name, so that an entry outlasts a migration."""
     columns = dict(zip(layout.columns, zip(*rows, strict=True), strict=True))
     changes = to_json({"columns": columns, "deleted": deleted}).decode()
-    return {"table_name": layout.name, "changes": changes, "size": len(changes), "ends_transaction": False}
+    own = {"table_name": layout.name, "changes": changes, "size": len(changes)}
+    return {**own, "mark": secrets.token_hex(6), "ends_transaction": False}
 
 
-def unpublished(connection: sa.Connection, position: int) -> Unpublished:
-    """Whole transactions, unless one alone is too large."""
-    last = connection.execute(sa.select(STATE.c.position)).scalar_one()
-    if position == last:
-        return Unpublished([], position, True)
-    later = OUTBOX.c.position > position
-    sizes = sa.select(OUTBOX.c.position, OUTBOX.c.size, OUTBOX.c.ends_transaction).where(later)
-    found = connection.execute(sizes.order_by(OUTBOX.c.position).limit(_ENTRIES_AT_ONCE)).all()
-    if not found or found[0].position != position + 1:
+def _number_of(connection: sa.Connection, position: str) -> int:
+    """A catalog that was put back to an earlier day gives the same numbers again, but not the same marks."""
+    number, _, mark = (position or "0").partition("-")
+    oldest = sa.select(sa.func.min(OUTBOX.c.position)).scalar_subquery()
+    is_known = sa.exists().where(OUTBOX.c.position == int(number), OUTBOX.c.mark == mark)
+    if not connection.scalar(sa.select(is_known if position else sa.func.coalesce(oldest, 1) == 1)):
         raise Error(
             "The file catalog and the log are out of step, as when only one was restored. "
             "DROP DATABASE data CASCADE, and rowtide data init --catalog URL publishes it afresh."
         )
+    return int(number)
+
+
+def unpublished(connection: sa.Connection, position: str) -> Unpublished:
+    """Whole transactions, unless one alone is too large."""
+    later = OUTBOX.c.position > _number_of(connection, position)
+    sizes = sa.select(OUTBOX.c.position, OUTBOX.c.mark, OUTBOX.c.size, OUTBOX.c.ends_transaction).where(later)
+    if not (found := connection.execute(sizes.order_by(OUTBOX.c.position).limit(_ENTRIES_AT_ONCE)).all()):
+        return Unpublished([], position, True)
     fitting = found[: bisect(list(accumulate(each.size for each in found)), _BYTES_AT_ONCE) + 1]
-    end = next((each for each in reversed(fitting) if each.ends_transaction), fitting[-1]).position
+    end = next((each for each in reversed(fitting) if each.ends_transaction), fitting[-1])
     by_table = defaultdict[str, list[Any]](list)
-    entries = sa.select(OUTBOX.c.table_name, OUTBOX.c.changes).where(later, OUTBOX.c.position <= end)
+    entries = sa.select(OUTBOX.c.table_name, OUTBOX.c.changes).where(later, OUTBOX.c.position <= end.position)
     for name, changes in connection.execute(entries.order_by(OUTBOX.c.position)):
         by_table[name].append(from_json(changes))
-    return Unpublished(
-        [_changes(KINDS[name].layout, each) for name, each in by_table.items()], end, end == last
-    )
+    tables = [_changes(KINDS[name].layout, each) for name, each in by_table.items()]
+    is_all = end is found[-1] and len(found) < _ENTRIES_AT_ONCE
+    return Unpublished(tables, f"{end.position}-{end.mark}", is_all)
 
 
 def _changes(layout: Layout, entries: Sequence[Any]) -> Changes[pa.RecordBatch]:
@@ -87,6 +96,7 @@ def _changes(layout: Layout, entries: Sequence[Any]) -> Changes[pa.RecordBatch]:
     return Changes(layout.name, rows, np.where(deleted, Op.DELETE, Op.UPSERT).astype(np.uint8))
 
 
-def forget(connection: sa.Connection, position: int, now: datetime) -> None:
+def forget(connection: sa.Connection, position: str, now: datetime) -> None:
+    """The last that was published stays, for its mark."""
     if not connection.scalar(sa.select(sa.exists().where(HOLDS.c.until > now))):
-        connection.execute(OUTBOX.delete().where(OUTBOX.c.position <= position))
+        connection.execute(OUTBOX.delete().where(OUTBOX.c.position < _number_of(connection, position)))

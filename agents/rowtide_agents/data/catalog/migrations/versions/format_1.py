@@ -70,7 +70,8 @@ _TABLES = {
         account text, rse text, started_at integer, ended_at integer, project text, byte_seconds real""",
     ("state", "id"): "id text, installation text, position integer, is_paused boolean",
     ("outbox", "position"): """
-        position integer, table_name text, changes json, size integer, ends_transaction boolean""",
+        position integer, mark text, table_name text, changes json, size integer,
+        ends_transaction boolean""",
     ("outbox_holds", "id"): "id text, until integer",
 }
 _INDEXES = [
