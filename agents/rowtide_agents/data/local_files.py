@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import threading
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from rowtide.errors import AlreadyExists, Error, Forbidden, InputError
+from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, NotFound
 from rowtide.tasks import all_of
 from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.checksums import digest_of, verified
@@ -25,6 +26,8 @@ OnBytes: TypeAlias = Callable[[int, int], None]
 
 _AT_ONCE = 4
 _CHUNK_BYTES = 2**20
+_MOST_LACKING = 20
+"""So many point to a store that is down, where each try may take a minute."""
 
 
 class _Progress:
@@ -34,12 +37,14 @@ class _Progress:
         self._done: dict[str, int] = {}
         self._sum = 0
         self._listener = listener
+        self._turn = threading.Lock()
 
     def set(self, did: str, done: int) -> None:
-        self._sum += done - self._done.get(did, 0)
-        self._done[did] = done
-        if self._listener:
-            self._listener(self._sum, self._total)
+        with self._turn:
+            self._sum += done - self._done.get(did, 0)
+            self._done[did] = done
+            if self._listener:
+                self._listener(self._sum, self._total)
 
     def stoppable(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """A thread cannot be cancelled."""
@@ -48,11 +53,15 @@ class _Progress:
                 raise Error("It was stopped.")
             yield chunk
 
-    def counted(self, did: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        done = 0
+    def counted(
+        self, did: str, chunks: Iterable[bytes], *, passes: int = 1, before: int = 0
+    ) -> Iterator[bytes]:
+        """Each of several passes over a file counts for its share. Earlier ones read `before` bytes."""
+        done = before
         for chunk in self.stoppable(chunks):
             yield chunk
-            self.set(did, done := done + len(chunk))
+            done += len(chunk)
+            self.set(did, done // passes)
 
     async def each(self, items: Sequence[S], work: Callable[[S], Awaitable[T]]) -> list[T]:
         async def in_turn() -> None:
@@ -115,9 +124,11 @@ async def upload(
     desk: Desk, paths: dict[str, Path], terms: dict[str, Any], on_bytes: OnBytes | None
 ) -> list[Uploaded]:
     async def send(did: str) -> Uploaded:
-        digest = await asyncio.to_thread(digest_of, progress.stoppable(_read(paths[did])))
+        digest = await asyncio.to_thread(digest_of, progress.counted(did, _read(paths[did]), passes=2))
         wanted = checked(Upload, {"did": did, **digest._asdict(), **terms})
-        uploaded = await desk.put(wanted, progress.counted(did, _read(paths[did])))
+        uploaded = await desk.put(
+            wanted, progress.counted(did, _read(paths[did]), passes=2, before=digest.bytes)
+        )
         progress.set(did, digest.bytes)
         return uploaded
 
@@ -133,7 +144,10 @@ async def download(
     overwrite: bool,
     on_bytes: OnBytes | None,
 ) -> list[Path]:
-    """Each goes to `folder/scope/name`, and appears only once its checksums have been seen to be right."""
+    """Each goes to `folder/scope/name`, and appears only once its checksums have been seen to be right.
+
+    One that no store can give does not keep the rest from being fetched.
+    """
 
     async def fetch(file: File) -> Path:
         def take(_: File, chunks: Iterator[bytes]) -> None:
@@ -152,8 +166,12 @@ async def download(
             raise AlreadyExists(
                 f"{path} exists, and is not {file.did}. Move it away, or ask to overwrite it."
             )
-        failures = []
-        for source in [rse] if rse else await desk.perform(locate, locate.bind(file.did)):
+        failures: list[Error] = []
+        try:
+            sources = [rse] if rse else await desk.perform(locate, locate.bind(file.did))
+        except NotFound as error:
+            sources, failures = [], [error]
+        for source in sources:
             try:
                 await desk.get(file.did, source, take)
                 return path
@@ -161,10 +179,22 @@ async def download(
                 raise
             except Error as error:
                 failures.append(error)
-        raise Error(f"{file.did} cannot be downloaded. {' '.join(map(str, failures[:3]))}")
+        lacking[file.did] = " ".join(map(str, failures[:3]))
+        if len(lacking) == _MOST_LACKING:
+            raise _shortfall(lacking, f"It has stopped, since {_MOST_LACKING} files cannot be.")
+        return path
 
-    progress = _Progress(sum(file.bytes for file in files), on_bytes)
-    return await progress.each(files, fetch)
+    progress, lacking = _Progress(sum(file.bytes for file in files), on_bytes), dict[str, str]()
+    paths = await progress.each(files, fetch)
+    if lacking:
+        tally = f"That leaves {len(files) - len(lacking):,} of {len(files):,} files in {folder.absolute()}."
+        raise _shortfall(lacking, tally if len(files) > 1 else "")
+    return paths
+
+
+def _shortfall(reasons: dict[str, str], outcome: str) -> Error:
+    first = min(reasons)
+    return Error(f"{first} cannot be downloaded. {reasons[first]} {outcome}".strip())
 
 
 class _Unwritable(InputError):

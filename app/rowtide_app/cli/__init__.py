@@ -17,6 +17,7 @@ from rowtide.pandas_hiding import hide_pandas
 from rowtide_app.cli import (
     accounting,
     backup,
+    data,
     demo,
     discover,
     publish,
@@ -42,6 +43,7 @@ app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(demo.demo)
 app.add_typer(accounting.app, name="accounting")
+app.add_typer(data.app, name="data")
 app.add_typer(suspense.app, name="suspense")
 app.add_typer(replica.app, name="replica")
 app.add_typer(spool.app, name="spool")

@@ -2,9 +2,12 @@
 
 import re
 import sys
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -61,6 +64,7 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How rows are printed.")]
+ExactOption = Annotated[bool, typer.Option("--exact", help="In CSV, leave text that looks like a formula.")]
 LimitOption = Annotated[int | None, typer.Option(min=0, help="Stop after this many rows.")]
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="table, or database.table")]
 
@@ -73,6 +77,23 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Progress, warnings and errors, which stay out of the results."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def spelt(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case Decimal():
+            return f"{value:,f}"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M:%S}"
+        case Mapping():
+            return "; ".join(f"{key}={item}" for key, item in value.items())
+    return str(value)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

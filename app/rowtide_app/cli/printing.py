@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 import rowtide
 from rowtide.output import Row
-from rowtide_app.cli.common import Format, printable, say
+from rowtide_app.cli.common import Format, printable, say, spelt
 from rowtide_app.formats import CsvLines, as_json, as_text
 
 _ROWS_AT_ONCE = 1000
@@ -35,9 +35,7 @@ class TablePrinter:
             header = [printable(name) for name in self._columns]
             columns = zip(header, *lines, strict=True)
             self._widths = [min(_WIDEST_PADDING, max(map(cell_len, cells))) for cells in columns]
-            self._numeric = [
-                any(type(row[name]) in (int, float, Decimal) for row in rows) for name in self._columns
-            ]
+            self._numeric = [any(_is_number(row[name]) for row in rows) for name in self._columns]
             lines = [header, ["-" * width for width in self._widths], *lines]
         sys.stdout.writelines(self._line(cells) for cells in lines)
 
@@ -51,6 +49,15 @@ class TablePrinter:
             padding = " " * (width - cell_len(cell))
             padded.append(padding + cell if numeric else cell + padding)
         return "  ".join(padded).rstrip() + "\n"
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+class ReadablePrinter(TablePrinter):
+    def _cell(self, value: Any) -> str:
+        return super()._cell(spelt(value))
 
 
 class CsvPrinter:

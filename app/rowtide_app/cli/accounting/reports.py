@@ -8,16 +8,8 @@ import typer
 
 from rowtide_agents.accounting.groupings import By
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.accounting.showing import (
-    ExactOption,
-    Layout,
-    LayoutOption,
-    print_table,
-    rounded,
-    show,
-    warn,
-)
-from rowtide_app.cli.common import counted, say
+from rowtide_app.cli.accounting.showing import Layout, LayoutOption, print_table, rounded, show, warn
+from rowtide_app.cli.common import ExactOption, counted, say
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre

@@ -10,8 +10,8 @@ import typer
 from rowtide_app.cli.accounting import allocations, values
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.kinds import ALLOCATION, KINDS, Field, Kind, Row
-from rowtide_app.cli.accounting.showing import ExactOption, Layout, LayoutOption, show
-from rowtide_app.cli.common import say
+from rowtide_app.cli.accounting.showing import Layout, LayoutOption, show
+from rowtide_app.cli.common import ExactOption, say
 
 
 def register(app: typer.Typer) -> None:

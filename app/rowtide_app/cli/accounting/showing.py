@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rowtide_app.cli.common import Format, say
+from rowtide_app.cli.common import Format, say, spelt
 
 if TYPE_CHECKING:
     from rowtide import Result
@@ -23,7 +22,6 @@ class Layout(StrEnum):
 
 
 LayoutOption = Annotated[Layout, typer.Option("--format", case_sensitive=False, help="How rows are printed.")]
-ExactOption = Annotated[bool, typer.Option("--exact", help="In CSV, leave text that looks like a formula.")]
 
 
 def show(result: "Result", layout: Layout, *, exact: bool = False) -> None:
@@ -49,33 +47,12 @@ def warn(warnings: Iterable[str]) -> None:
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """A column that no row fills is left out."""
-    from rowtide_app.cli.printing import TablePrinter
-
-    class ForPeople(TablePrinter):
-        def _cell(self, value: Any) -> str:
-            return super()._cell(spelt(value))
+    from rowtide_app.cli.printing import ReadablePrinter
 
     if rows:
         columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-        ForPeople(columns).print([{name: row[name] for name in columns} for row in rows])
+        ReadablePrinter(columns).print([{name: row[name] for name in columns} for row in rows])
         sys.stdout.flush()
-
-
-def spelt(value: Any) -> str:
-    match value:
-        case None:
-            return ""
-        case bool():
-            return "yes" if value else "no"
-        case int():
-            return f"{value:,}"
-        case Decimal():
-            return f"{value:,f}"
-        case datetime():
-            return f"{value:%Y-%m-%d %H:%M:%S}"
-        case Mapping():
-            return "; ".join(f"{key}={item}" for key, item in value.items())
-    return str(value)
 
 
 def trimmed(value: Any) -> Any:

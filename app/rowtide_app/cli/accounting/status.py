@@ -8,17 +8,8 @@ import typer
 from rowtide.errors import Error, NotFound
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.reports import End, Start
-from rowtide_app.cli.accounting.showing import (
-    ExactOption,
-    Layout,
-    LayoutOption,
-    in_credits,
-    print_table,
-    show,
-    spelt,
-    warn,
-)
-from rowtide_app.cli.common import counted, say
+from rowtide_app.cli.accounting.showing import Layout, LayoutOption, in_credits, print_table, show, warn
+from rowtide_app.cli.common import ExactOption, counted, say, spelt
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre

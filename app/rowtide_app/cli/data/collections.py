@@ -1,0 +1,145 @@
+"""The commands that make datasets and containers, fill them, and end them."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rowtide_app.cli.common import counted, say
+from rowtide_app.cli.data.common import (
+    DidArgument,
+    LifetimeOption,
+    MetaOption,
+    as_written,
+    group,
+    managing,
+    pairs,
+    say_if_still,
+)
+from rowtide_app.cli.data.showing import Size, moment
+
+if TYPE_CHECKING:
+    from rowtide_agents.data import DataManager
+    from rowtide_agents.data.catalog.rows import Collection
+    from rowtide_agents.data.operations.lifetimes import Ending
+
+ParentArgument = Annotated[str, typer.Argument(metavar="PARENT", help="A dataset or a container.")]
+ChildrenArgument = Annotated[list[str], typer.Argument(metavar="CHILD...", help="Their DIDs.")]
+MonotonicOption = Annotated[bool, typer.Option("--monotonic", help="It can never lose a member.")]
+RecursiveOption = Annotated[bool, typer.Option("--recursive", help="And everything within it.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (attach, detach, close, monotonic, lifetime, erase):
+        app.command()(command)
+    group(app, "dataset", "Datasets, which hold files.", {"add": add_dataset})
+    group(app, "container", "Containers, which hold datasets and containers.", {"add": add_container})
+
+
+def add_dataset(
+    context: typer.Context,
+    did: DidArgument,
+    metadata: MetaOption = None,
+    lifetime: LifetimeOption = None,
+    monotonic: MonotonicOption = False,
+) -> None:
+    """Make an empty, open dataset."""
+    with managing(context) as data:
+        made = data.add_dataset(
+            did, metadata=pairs("--meta", metadata), lifetime=as_written(lifetime), monotonic=monotonic
+        )
+    say(f"Added the dataset {made.did}.")
+
+
+def add_container(
+    context: typer.Context,
+    did: DidArgument,
+    metadata: MetaOption = None,
+    lifetime: LifetimeOption = None,
+    monotonic: MonotonicOption = False,
+) -> None:
+    """Make an empty, open container."""
+    with managing(context) as data:
+        made = data.add_container(
+            did, metadata=pairs("--meta", metadata), lifetime=as_written(lifetime), monotonic=monotonic
+        )
+    say(f"Added the container {made.did}.")
+
+
+def attach(
+    context: typer.Context,
+    parent: ParentArgument,
+    children: ChildrenArgument,
+    ignore_duplicates: Annotated[
+        bool, typer.Option("--ignore-duplicates", help="Pass over those that it holds already.")
+    ] = False,
+) -> None:
+    """Add files to a dataset, or collections to a container. The rules on it follow."""
+    with managing(context) as data:
+        _say_changed(data, data.attach(parent, children, ignore_duplicates=ignore_duplicates))
+
+
+def detach(context: typer.Context, parent: ParentArgument, children: ChildrenArgument) -> None:
+    """Take members out of a collection. Its rules let go of them, and nothing is erased."""
+    with managing(context) as data:
+        _say_changed(data, data.detach(parent, children))
+
+
+def _say_changed(data: "DataManager", collection: "Collection") -> None:
+    say(f"{collection.did} now has {_contents(collection)}.")
+    if "REPLICATING" in data.status().rules:
+        say_if_still(data)
+
+
+def _contents(collection: "Collection") -> str:
+    return f"{counted(collection.files, 'file')} ({Size(collection.bytes)})"
+
+
+def close(context: typer.Context, did: DidArgument) -> None:
+    """Close a collection for good. Nothing can then be attached or detached."""
+    with managing(context) as data:
+        closed = data.close_collection(did)
+    say(f"Closed {closed.did}, with {_contents(closed)}.")
+
+
+def monotonic(context: typer.Context, did: DidArgument) -> None:
+    """Make a collection monotonic for good. It can then gain members, and never lose one."""
+    with managing(context) as data:
+        say(f"{data.make_monotonic(did).did} is monotonic.")
+
+
+def lifetime(
+    context: typer.Context,
+    did: DidArgument,
+    lifetime: Annotated[str, typer.Argument(metavar="TIME", help="From now, as in 30d, or forever.")],
+    recursive: RecursiveOption = False,
+) -> None:
+    """Say when a file or a collection is erased. With forever it never is, which undoes a waiting erase."""
+    with managing(context) as data:
+        ending = data.set_lifetime(did, as_written(lifetime), recursive=recursive)
+        if not ending.expires_at:
+            say(f"{_subject(did, ending)} kept for ever.")
+            return
+        say(f"{_subject(did, ending)} erased at {moment(ending.expires_at)}.")
+        if not recursive and (reason := data.show(did).held_back):
+            say(f"It stays longer while this is so: {reason}")
+
+
+def erase(
+    context: typer.Context,
+    did: DidArgument,
+    recursive: RecursiveOption = False,
+    now: Annotated[bool, typer.Option("--now", help="At once, with no way back.")] = False,
+) -> None:
+    """Erase a file and its copies, or a collection and its rules, after 24 hours."""
+    with managing(context) as data:
+        ending = data.erase(did, recursive=recursive, now=now)
+        if now or not ending.expires_at:
+            say(f"{_subject(did, ending)} being erased.")
+            say_if_still(data)
+        else:
+            undo = f"rowtide data lifetime {did} forever{' --recursive' * recursive}"
+            say(f"{_subject(did, ending)} erased at {moment(ending.expires_at)}. To undo that: {undo}")
+
+
+def _subject(did: str, ending: "Ending") -> str:
+    return f"{did} and the {counted(ending.dids - 1, 'DID')} in it are" if ending.dids > 1 else f"{did} is"

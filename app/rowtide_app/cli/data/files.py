@@ -1,0 +1,89 @@
+"""`rowtide data upload` and `download`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rowtide.errors import AlreadyExists
+from rowtide_app.cli.common import counted, printable, say
+from rowtide_app.cli.data.common import MetaOption, managing, pairs, say_if_still
+from rowtide_app.cli.data.showing import Size
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(upload)
+    app.command()(download)
+
+
+def upload(
+    context: typer.Context,
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, or folders of them.")],
+    rse: Annotated[str, typer.Option(metavar="NAME", help="The storage element that takes them.")],
+    scope: Annotated[str, typer.Option("--scope", metavar="SCOPE", help="The scope of their names.")],
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Attach them to this, which is made if it is missing.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="For one file. Default: its own")
+    ] = None,
+    metadata: MetaOption = None,
+    lifetime: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Each file is erased after this long, as in 30d.")
+    ] = None,
+) -> None:
+    """Store files, and print their DIDs. After a failure, the same command does what is left."""
+    from rowtide_app.cli.data import progress
+
+    described = pairs("--meta", metadata)
+    with managing(context) as data:
+        with progress.of_bytes("Uploading") as on_bytes:
+            uploaded = data.upload(
+                paths,
+                rse=rse,
+                scope=scope,
+                dataset=dataset,
+                name=name,
+                metadata=described,
+                lifetime=lifetime,
+                on_bytes=on_bytes,
+            )
+        print(*(each.file.did for each in uploaded), sep="\n", flush=True)
+        new = [each.file.bytes for each in uploaded if each.is_new]
+        old = len(uploaded) - len(new)
+        known = f" {counted(old, 'was', 'were')} there already." if old else ""
+        say(f"Uploaded {counted(len(new), 'file')} ({Size(sum(new))}) to {rse}.{known}")
+        is_subscribed = any(each.state == "ACTIVE" for each in data.list_subscriptions())
+        if is_subscribed or "REPLICATING" in data.status().rules:
+            say_if_still(data)
+
+
+def download(
+    context: typer.Context,
+    dids: Annotated[list[str], typer.Argument(metavar="DID...", help="Files, datasets or containers.")],
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="FOLDER", help="Each file goes to FOLDER/scope/name.")
+    ] = Path(),
+    rse: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Read only from here. Default: any good copy")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that differ.")] = False,
+) -> None:
+    """Fetch files, check them, and print their paths. Those that are there already are skipped."""
+    from rowtide_app.cli.data import progress
+
+    paths: set[Path] = set()
+    with managing(context, {"did": "DID"}) as data:
+        # A mistake in the last is not to be found after hours.
+        for did in dids[1:]:
+            data.show(did)
+        for did in dids:
+            try:
+                with progress.of_bytes(f"Downloading {printable(did)}") as on_bytes:
+                    fetched = data.download(did, folder, rse=rse, overwrite=overwrite, on_bytes=on_bytes)
+            except AlreadyExists as error:
+                raise AlreadyExists(str(error).replace("ask to overwrite it", "give --overwrite")) from None
+            for path in (each for each in fetched if each not in paths):
+                print(printable(str(path)), flush=True)
+            paths.update(fetched)
+    say(f"{counted(len(paths), 'file is', 'files are')} in {folder.absolute()}, with the right checksums.")

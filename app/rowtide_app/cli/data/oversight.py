@@ -1,0 +1,131 @@
+"""The commands for the whole: `init`, `status`, `pause`, `resume` and `check`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rowtide.errors import Error, Forbidden
+from rowtide_app.cli.common import ExactOption, Format, FormatOption, counted, say
+from rowtide_app.cli.data.common import managing, say_if_still
+from rowtide_app.cli.data.showing import Size, print_facts, print_one, print_rows, whole
+
+if TYPE_CHECKING:
+    from rowtide_agents.data import DataManager
+    from rowtide_agents.data.operations.checking import Checked, Finding
+
+
+def register(app: typer.Typer) -> None:
+    for command in (init, status, check, pause, resume):
+        app.command()(command)
+
+
+def init(
+    context: typer.Context,
+    catalog: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="postgresql://..., sqlite:////path or env:NAME. Default: a SQLite file"
+        ),
+    ] = None,
+) -> None:
+    """Make the file catalog. The first storage element or scope does so too, in SQLite."""
+    with managing(context) as data:
+        data.install(catalog)
+    say("The file catalog is ready.")
+
+
+def status(context: typer.Context, format: FormatOption = Format.table, exact: ExactOption = False) -> None:
+    """Say how much is stored, how much is still to do, and whether anything is doing it."""
+    with managing(context) as data:
+        found = data.status()
+    if format is not Format.table:
+        print_one(whole(found), format, exact)
+        return
+    idle = "not running: start rowtide worker or rowtide serve"
+    print_facts(
+        {
+            "agents": "paused" if found.is_paused else "running" if found.has_worker else idle,
+            "stored": f"{counted(found.copies, 'copy', 'copies')} ({Size(found.bytes)}) "
+            f"at {counted(found.rses, 'storage element')}",
+            "rules": _tally(found.rules) or "none",
+            "transfers": _tally(found.transfers) or "none",
+            "waiting": counted(found.waiting_matches, "DID") + " for subscriptions' rules"
+            if found.waiting_matches
+            else None,
+        }
+    )
+    if "STUCK" in found.rules:
+        say("See: rowtide data rule list --state stuck")
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
+
+
+def pause(context: typer.Context) -> None:
+    """Stop the agents from starting anything, and refuse uploads."""
+    with managing(context) as data:
+        data.pause()
+    say("Paused. Transfers that are running still end. To go on: rowtide data resume")
+
+
+def resume(context: typer.Context) -> None:
+    """End a pause, such as the one that a restore begins with."""
+    with managing(context) as data:
+        data.resume()
+        say("Resumed.")
+        say_if_still(data)
+
+
+def check(
+    context: typer.Context,
+    rses: Annotated[list[str], typer.Argument(metavar="RSE...", help="Storage elements, by name.")],
+    quick: Annotated[bool, typer.Option("--quick", help="Compare sizes, and read nothing.")] = False,
+    no_heal: Annotated[bool, typer.Option("--no-heal", help="Only report.")] = False,
+    format: FormatOption = Format.table,
+    exact: ExactOption = False,
+) -> None:
+    """Find missing, corrupt and unregistered files, and heal copies. Fail if any is lost or left wrong."""
+    from rowtide_agents.data.operations.checking import Finding
+
+    def findings() -> Iterator["Finding"]:
+        for rse in dict.fromkeys(rses):
+            try:
+                checked = _check(data, rse, quick, not no_heal)
+            except Forbidden:
+                raise
+            except Error as error:
+                if len(rses) == 1:
+                    raise
+                say(f"Error: {error}")
+                outcomes["unchecked"] += 1
+                continue
+            outcomes.update(each.outcome for each in checked.findings)
+            copies = f"{counted(checked.copies, 'copy', 'copies')} ({Size(checked.bytes)})"
+            problems = _tally(Counter(each.problem for each in checked.findings)) or "all is well"
+            say(f"Checked {copies} at {rse}: {problems}.")
+            yield from checked.findings
+
+    outcomes = Counter[str]()
+    with managing(context, {"rse": "RSE"}) as data:
+        print_rows(findings(), Finding, _brief, format, exact, if_none=None)
+        if outcomes["healing"]:
+            say_if_still(data)
+    if outcomes["lost"] or outcomes["left"] or outcomes["unchecked"]:
+        raise typer.Exit(1)
+
+
+def _check(data: "DataManager", rse: str, quick: bool, heal: bool) -> "Checked":
+    from rowtide_app.cli.data import progress
+
+    total = sum(each.bytes for each in data.list_rses() if each.rse == rse)
+    with progress.of_bytes("Checking" + f" {rse}" * bool(total)) as on_bytes:
+        on_bytes(0, total)
+        return data.check(rse, quick=quick, heal=heal, on_part=lambda part: on_bytes(part.bytes, total))
+
+
+def _brief(found: "Finding") -> dict[str, Any]:
+    row = {"rse": found.rse, "problem": found.problem, "file": found.did or found.path}
+    return row | {"outcome": found.outcome, "detail": found.detail}

@@ -1,0 +1,87 @@
+"""How the data commands print: a few readable columns for people, and all of them, exact, for programs."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+from datetime import datetime
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from rowtide_app.cli.common import Format, printable, say, spelt
+
+T = TypeVar("T")
+
+_ROWS_AT_ONCE = 1000
+
+
+class Size(int):
+    """It lines up as a number, and reads as 1.5 GiB."""
+
+    def __format__(self, _: str) -> str:
+        from rowtide.settings import shown_size
+
+        return shown_size(int(self))
+
+
+def size(count: int | None) -> Size | None:
+    return None if count is None else Size(count)
+
+
+def moment(time: datetime) -> str:
+    return f"{spelt(time)} UTC"
+
+
+def whole(item: Any) -> dict[str, Any]:
+    return {each.name: getattr(item, each.name) for each in fields(item)}
+
+
+def print_rows(
+    items: Iterable[T],
+    kind: type[Any],
+    brief: Callable[[T], dict[str, Any]],
+    format: Format,
+    exact: bool,
+    *,
+    if_none: str | None,
+) -> None:
+    """As they come. `kind` is their dataclass, and `brief` gives a table's columns."""
+    from rowtide_app.cli.printing import ReadablePrinter, printer
+
+    rows = map(brief if format is Format.table else whole, items)
+    first = list(islice(rows, _ROWS_AT_ONCE))
+    if format is not Format.table:
+        output = printer(format, [each.name for each in fields(kind)], exact=exact)
+    elif first:
+        output = ReadablePrinter(list(first[0]))
+    else:
+        if if_none:
+            say(if_none)
+        return
+    for some in chain([first], iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])):
+        output.print(some)
+        sys.stdout.flush()
+
+
+def print_one(row: dict[str, Any], format: Format, exact: bool) -> None:
+    """For people it is a line for each column that has a value."""
+    from rowtide_app.cli.printing import printer
+
+    if format is Format.table:
+        print_facts(
+            {name.replace("_", " "): size(value) if name == "bytes" else value for name, value in row.items()}
+        )
+    else:
+        printer(format, list(row), exact=exact).print([row])
+
+
+def print_facts(facts: Mapping[str, Any]) -> None:
+    texts = {name: text for name, value in facts.items() if (text := _readable(value))}
+    width = max(map(len, texts), default=0)
+    for name, text in texts.items():
+        print(printable(f"{name:<{width}}  {text}"))
+
+
+def _readable(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value)
+    return moment(value) if isinstance(value, datetime) else spelt(value)

@@ -1,0 +1,242 @@
+"""`rowtide data subscription`"""
+
+import json
+import re
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rowtide.errors import InputError
+from rowtide_app.cli.common import ExactOption, Format, FormatOption, say
+from rowtide_app.cli.data.common import (
+    CommentOption,
+    GroupingOption,
+    SourcesOption,
+    WeightOption,
+    as_written,
+    group,
+    managing,
+    pair,
+    require_change,
+    say_if_still,
+)
+from rowtide_app.cli.data.showing import print_rows
+
+if TYPE_CHECKING:
+    from rowtide_agents.data.catalog.rows import Subscription
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
+ScopeOption = Annotated[
+    list[str] | None,
+    typer.Option("--scope", metavar="SCOPE", help="A scope, or a regular expression. It can be repeated."),
+]
+PatternOption = Annotated[str | None, typer.Option(metavar="REGEX", help="What the name must start with.")]
+ExcludeOption = Annotated[
+    str | None, typer.Option("--exclude", metavar="REGEX", help="What the name must not start with.")
+]
+MetaOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=REGEX", help="What that metadata must start with. It can be repeated."),
+]
+TypeOption = Annotated[
+    list[str] | None,
+    typer.Option("--type", metavar="TYPE", help="file, dataset or container. It can be repeated."),
+]
+FilterOption = Annotated[str | None, typer.Option(metavar="JSON", help="The filter, as an object.")]
+CopiesOption = Annotated[
+    str | None, typer.Option(metavar="N", help="Of each file, or * for one at every place that matches.")
+]
+RsesOption = Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Where they may be.")]
+LifetimeOption = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Each rule that it makes ends after this long.")
+]
+PurgeOption = Annotated[bool, typer.Option("--purge", help="When a rule ends, delete its copies at once.")]
+RulesOption = Annotated[
+    list[str] | None,
+    typer.Option("--rule", metavar="JSON", help="A rule, or a list of them. It can be repeated."),
+]
+RetroactiveOption = Annotated[bool, typer.Option("--retroactive", help="Also for the data that is there.")]
+EndsOption = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The subscription itself stops after this long.")
+]
+
+_FILTER_FLAGS = {
+    "scope": "--scope",
+    "pattern": "--pattern",
+    "excluded_pattern": "--exclude",
+    "did_type": "--type",
+}
+_RULE_KEYS = ("copies", "rses", "grouping", "weight", "lifetime", "sources", "purge")
+
+
+def register(app: typer.Typer) -> None:
+    commands = {"add": add, "update": update, "remove": remove, "list": list_subscriptions}
+    group(app, "subscription", "Subscriptions, which give rules to new data that matches.", commands)
+
+
+def add(
+    context: typer.Context,
+    name: NameArgument,
+    scope: ScopeOption = None,
+    pattern: PatternOption = None,
+    excluded_pattern: ExcludeOption = None,
+    meta: MetaOption = None,
+    did_type: TypeOption = None,
+    filter: FilterOption = None,
+    copies: CopiesOption = None,
+    rses: RsesOption = None,
+    grouping: GroupingOption = None,
+    weight: WeightOption = None,
+    lifetime: LifetimeOption = None,
+    sources: SourcesOption = None,
+    purge: PurgeOption = False,
+    rules: RulesOption = None,
+    retroactive: RetroactiveOption = False,
+    ends_after: EndsOption = None,
+    account: Annotated[
+        str | None, typer.Option("--account", metavar="ACCOUNT", help="Whose its rules are. Default: yours")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="From 1, which is applied first, to 5.")] = 3,
+    comment: CommentOption = None,
+) -> None:
+    """Give rules to each new DID that passes a filter. With no filter, every DID does."""
+    terms = _Terms(context.params)
+    if not terms.rules:
+        raise InputError("Say what it keeps: give --copies and --rses, or --rule.")
+    terms.filter = terms.filter or {}
+    with managing(context, terms.flags) as data:
+        data.add_subscription(
+            name,
+            filter=terms.filter,
+            rules=terms.rules,
+            account=account,
+            retroactive=retroactive,
+            priority=priority,
+            lifetime=as_written(ends_after),
+            comment=comment,
+        )
+        say(f"Added the subscription {name}, for {'all data' if retroactive else 'new data'}.")
+        if retroactive:
+            say_if_still(data)
+
+
+def update(
+    context: typer.Context,
+    name: NameArgument,
+    scope: ScopeOption = None,
+    pattern: PatternOption = None,
+    excluded_pattern: ExcludeOption = None,
+    meta: MetaOption = None,
+    did_type: TypeOption = None,
+    filter: FilterOption = None,
+    copies: CopiesOption = None,
+    rses: RsesOption = None,
+    grouping: GroupingOption = None,
+    weight: WeightOption = None,
+    lifetime: LifetimeOption = None,
+    sources: SourcesOption = None,
+    purge: PurgeOption = False,
+    rules: RulesOption = None,
+    retroactive: RetroactiveOption = False,
+    ends_after: EndsOption = None,
+    active: Annotated[bool | None, typer.Option("--active/--inactive", help="Whether it applies.")] = None,
+) -> None:
+    """Replace its whole filter, or all its rules for what comes next. The rules that it has made stay."""
+    require_change(context)
+    terms = _Terms(context.params)
+    with managing(context, terms.flags) as data:
+        changed = data.update_subscription(
+            name,
+            filter=terms.filter,
+            rules=terms.rules or None,
+            active=active,
+            retroactive=retroactive,
+            lifetime=as_written(ends_after),
+        )
+        say(f"{name} is {changed.state.lower()}, with the filter {changed.filter} and rules {changed.rules}")
+        if retroactive:
+            say_if_still(data)
+
+
+class _Terms:
+    """The filter and the rules, from plain flags and from JSON, and which flag gave each part."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.flags = {"lifetime": "--ends-after"}
+        self.filter: Any = self._filter(given)
+        self.rules: list[Any] = self._rules(given)
+
+    def _filter(self, given: dict[str, Any]) -> dict[str, Any] | None:
+        from rowtide_agents.data.subscribing import Filter
+
+        plain = {key: given[key] for key in _FILTER_FLAGS if given[key]}
+        if "scope" in plain:
+            # As a regular expression, run1 would also be run13.
+            plain["scope"] = [
+                f"{re.escape(each)}$" if re.fullmatch(r"[\w.-]+", each) else each for each in plain["scope"]
+            ]
+        for key, pattern in (pair("--meta", text) for text in given["meta"] or ()):
+            if key in Filter.model_fields:
+                raise InputError(f"--meta: {key} is no metadata, but the filter's own word. See --help.")
+            plain.setdefault(key, []).append(pattern)
+        self.flags |= {f"filter.{key}": _FILTER_FLAGS.get(key, f"--meta {key}") for key in plain}
+        if given["filter"] is None:
+            self.flags["filter"] = "--meta"
+            return plain or None
+        if not isinstance(whole := _parsed("--filter", given["filter"]), dict):
+            raise InputError('--filter takes an object, as in {"scope": ["run13"], "did_type": "DATASET"}.')
+        for key in sorted(whole.keys() & plain.keys()):
+            raise InputError(f"{self.flags[f'filter.{key}']} and --filter both give {key}. Keep one.")
+        return whole | plain
+
+    def _rules(self, given: dict[str, Any]) -> list[Any]:
+        plain = {key: given[key] for key in _RULE_KEYS if given[key] not in (None, False)}
+        if plain and given["rules"]:
+            raise InputError(f"--{next(iter(plain))} does not go with --rule. Put it in the JSON.")
+        if not plain:
+            parsed = [_parsed("--rule", text) for text in given["rules"] or ()]
+            rules = [rule for each in parsed for rule in (each if isinstance(each, list) else [each])]
+            if parsed and not (rules and all(isinstance(each, dict) for each in rules)):
+                raise InputError(
+                    '--rule takes an object, as in {"copies": 2, "rses": "tier=1"}, or a list of them.'
+                )
+            return rules
+        if not {"copies", "rses"} <= plain.keys():
+            raise InputError("A rule needs both --copies and --rses.")
+        self.flags |= {f"rules.{key}": f"--{key}" for key in plain}
+        return [plain]
+
+
+def _parsed(flag: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{flag} is not JSON, at position {error.pos + 1}: {error.msg}.") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{flag} is too deep, or has too long a number.") from None
+
+
+def remove(context: typer.Context, name: NameArgument) -> None:
+    """Remove a subscription. The rules that it has made stay."""
+    with managing(context) as data:
+        data.remove_subscription(name)
+    say(f"Removed the subscription {name}. The rules that it has made stay.")
+
+
+def list_subscriptions(
+    context: typer.Context, format: FormatOption = Format.table, exact: ExactOption = False
+) -> None:
+    """List the subscriptions, with how much each has matched."""
+    from rowtide_agents.data.catalog.rows import Subscription
+
+    with managing(context) as data:
+        found = data.list_subscriptions()
+    print_rows(found, Subscription, _brief, format, exact, if_none="There are no subscriptions.")
+    for each in (each for each in found if each.error):
+        say(f"Warning: {each.name} has yet to make a rule for {each.error}")
+
+
+def _brief(each: "Subscription") -> dict[str, Any]:
+    keeps = (f"{rule['copies']} at {rule['rses']}" for rule in json.loads(each.rules))
+    row = {"name": each.name, "state": each.state, "account": each.account, "matched": each.matched}
+    return row | {"waiting": each.waiting, "keeps": "; ".join(keeps), "filter": each.filter}
