@@ -187,7 +187,7 @@ async def download(
     progress, lacking = _Progress(sum(file.bytes for file in files), on_bytes), dict[str, str]()
     paths = await progress.each(files, fetch)
     if lacking:
-        tally = f"That leaves {len(files) - len(lacking):,} of {len(files):,} files in {folder.absolute()}."
+        tally = f"That leaves {len(files) - len(lacking):,} of {len(files):,} files fetched."
         raise _shortfall(lacking, tally if len(files) > 1 else "")
     return paths
 
