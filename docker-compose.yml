@@ -81,6 +81,8 @@ services:
       - scrape-token:/run/rowtide
       - cache:/var/cache/rowtide
       - archives:/srv/archives
+      - catalog:/srv/catalog
+      - stores:/srv/stores
       # Large queries spill here, so it is on disk.
       - /tmp
     depends_on:
@@ -97,6 +99,8 @@ services:
     volumes:
       - cache:/var/cache/rowtide
       - archives:/srv/archives
+      - catalog:/srv/catalog
+      - stores:/srv/stores
       - /tmp
     depends_on:
       kafka: {condition: service_healthy}
@@ -160,6 +164,8 @@ networks:
 volumes:
   kafka:
   archives:
+  catalog:
+  stores:
   server:
   cache:
   scrape-token:

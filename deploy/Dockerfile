@@ -4,7 +4,7 @@ FROM python:3.11-slim-trixie AS base
 
 
 FROM base AS build
-ARG EXTRAS=mysql,postgres
+ARG EXTRAS=mysql,postgres,s3,webdav
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/root/.cache/pip \
@@ -21,12 +21,16 @@ RUN apt-get update \
 RUN groupadd --gid 10001 rowtide \
     && useradd --uid 10001 --gid 10001 --home-dir /var/lib/rowtide --shell /usr/sbin/nologin rowtide \
     && install -d -o rowtide -g rowtide -m 700 /var/lib/rowtide /var/cache/rowtide /srv/archives \
+    && install -d -o rowtide -g rowtide -m 700 /srv/catalog /srv/stores \
     && install -d -o rowtide -g rowtide -m 750 /run/rowtide
 COPY --from=build /opt/rowtide /opt/rowtide
 
 ENV PATH=/opt/rowtide/bin:$PATH
 ENV ROWTIDE_CACHE_DIR=/var/cache/rowtide
 ENV ROWTIDE_ADMIN_TOKEN_FILE=/var/lib/rowtide/admin-token
+# On Kafka, the default file catalog is kept under this. It cannot be rebuilt.
+ENV XDG_DATA_HOME=/srv/catalog
+VOLUME /srv/catalog /srv/stores
 USER 10001:10001
 WORKDIR /var/lib/rowtide
 EXPOSE 8470 9470

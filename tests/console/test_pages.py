@@ -13,6 +13,7 @@ PAGES = [
     "Job logs",
     "Lineage",
     "Policies",
+    "Data",
     "Accounting",
     "Suspense",
     "Access",

@@ -133,7 +133,7 @@ class Stack:
 
     def _start_rowtide(self, container):
         service = container.service
-        settings = dict(re.findall(r"^ENV (ROWTIDE_\w+)=(.*)", DOCKERFILE, re.MULTILINE))
+        settings = dict(re.findall(r"^ENV ((?:ROWTIDE|XDG)_\w+)=(.*)", DOCKERFILE, re.MULTILINE))
         settings |= service["environment"] | {"TMPDIR": "/tmp"}
         is_server = service["command"][0] == "serve"
         if not is_server:

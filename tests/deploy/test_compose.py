@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import rowtide
+from rowtide_agents.data import DataManager
 from tests.deploy.compose import DOCKERFILE, PROJECT, Stack, children_of, read_compose
 from tests.support import eventually
 
@@ -90,7 +91,7 @@ def test_the_image_is_given_all_that_the_package_is_built_from():
     assert set(allowed) == needed | {"LICENSE", "constraints.txt", "pyproject.toml"}
 
 
-async def test_the_services_keep_a_view_are_scraped_and_stop_cleanly(stack):
+async def test_the_services_keep_a_view_and_files_are_scraped_and_stop_cleanly(stack):
     [server], workers = stack.replicas("server"), stack.replicas("worker")
     assert len(workers) == 2
     token = server.path("/var/lib/rowtide/admin-token").read_text().strip()
@@ -100,6 +101,18 @@ async def test_the_services_keep_a_view_are_scraped_and_stop_cleanly(stack):
         db.publish("jobs", [{"job_id": number, "site": "RAL" if number else "PIC"} for number in range(3)])
         await eventually(lambda: not db.latest("FROM busy").warnings, every=0.2)
         assert {row["site"]: row["jobs"] for row in db.latest("FROM busy")} == {"RAL": 2, "PIC": 1}
+
+        # The server has no worker, so the copy shows that the workers see its catalog and its stores.
+        data, file = DataManager(db), stack.root / "hits"
+        file.write_text("hits")
+        for name in "AB":
+            data.add_rse(name, str(server.path(f"/srv/stores/{name}")))
+        data.add_scope("run")
+        data.upload(file, rse="A", scope="run")
+        assert data.wait(data.add_rule("run:hits", copies=2, rses="*").id, timeout=60).state == "OK"
+        for worker in workers:
+            assert len(list(worker.path("/srv/catalog").rglob("data-*.sqlite"))) == 1
+            assert len(list(worker.path("/srv/stores").rglob("hits"))) == 2
 
     def scraped():
         targets = httpx.get(f"{stack.url(9090)}/api/v1/targets").json()["data"]["activeTargets"]

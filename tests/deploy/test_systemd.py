@@ -10,6 +10,7 @@ import time
 
 import pytest
 import typer
+from platformdirs import user_data_path
 
 import rowtide
 from rowtide_app.cli import app
@@ -45,6 +46,15 @@ def test_the_common_confinement_reaches_each_service(units, name):
     """An exposure of 2.0 out of 10. A service without it is over 8."""
     done = analyze("security", "--offline=true", "--threshold=20", units / name)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_default_file_catalog_is_in_the_state_directory_of_every_unit(monkeypatch):
+    folder = PROJECT / "deploy/systemd"
+    [home] = re.findall(r"^XDG_DATA_HOME=(.*)", (folder / "rowtide.env").read_text(), re.MULTILINE)
+    common = (folder / "rowtide-.service.d/common.conf").read_text()
+    [state] = re.findall(r"^StateDirectory=(.*)", common, re.MULTILINE)
+    monkeypatch.setenv("XDG_DATA_HOME", home)
+    assert user_data_path("rowtide").is_relative_to(f"/var/lib/{state}")
 
 
 def commands(unit, **replacements):

@@ -10,6 +10,7 @@ const modules = await Promise.all([
   import("./logs/page.js"),
   import("./lineage/page.js"),
   import("./policies/page.js"),
+  import("./data/page.js"),
   import("./accounting/page.js"),
   import("./suspense/page.js"),
   import("./access/page.js"),

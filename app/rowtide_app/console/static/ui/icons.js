@@ -10,6 +10,7 @@ export const icons = {
   close: "m4 4 8 8M12 4l-8 8",
   credits: "M2.5 4.5c0-2.7 11-2.7 11 0s-11 2.7-11 0v7c0 2.7 11 2.7 11 0v-7M2.5 8c0 2.7 11 2.7 11 0",
   download: "M8 2.5v8M4.5 7.5 8 11l3.5-3.5M3 13.5h10",
+  files: "M2 3.5h4.5L8 5.5h6v7.5H2zM2 8h12",
   "foreign table": "M7 3H2v10h12V9M2 6.5h5M6.5 6.5V13M10 2h4v4M14 2 9.5 6.5",
   info: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 7.5V11M8 5v.1",
   keys: "M1.5 4h13v8h-13zM4.5 6.7h.1M8 6.7h.1M11.5 6.7h.1M5 9.5h6",
