@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from random import Random
 
+import pytest
+
 from rowtide_agents.applications import Site
 from rowtide_agents.data.agents import deletions, judge, transfers, transmogrifier, undertaker
 from rowtide_agents.data.agents.reaper import reap
@@ -19,6 +21,8 @@ from rowtide_agents.data.paths import HASH, stored_path
 START = datetime(2027, 3, 1, 9, tzinfo=UTC)
 USERS = {name: Known(name, f"id-{name}", False) for name in ("ana", "ben", "physics")}
 ROOM = transfers.Room(1000, 1000, 0)
+
+on_both_catalogs = pytest.mark.parametrize("rig", ["sqlite", "postgres"], indirect=True)
 
 
 class Caller:
@@ -45,6 +49,13 @@ class Caller:
         content = did.encode() if content is None else b"x" * content if isinstance(content, int) else content
         upload = checked(files.Upload, {"did": did, "rse": rse, **digest_of([content])._asdict(), **terms})
         return files.put(self.office, upload, [content])
+
+    def fill(self, dataset, rse, *sizes):
+        """Uploads a file of each size to the dataset, and gives their DIDs."""
+        dids = [f"{dataset}.{number}" for number in range(len(sizes))]
+        for did, size in zip(dids, sizes, strict=True):
+            self.upload(did, rse, size, dataset=dataset)
+        return dids
 
     def download(self, did, rse):
         return b"".join(files.get(self.office, did, rse)[1])
@@ -82,6 +93,22 @@ class Rig(Caller):
     def mend_writing(self, rse):
         (self.folder / rse / ".rowtide" / "drafts").unlink()
         (self.folder / rse / ".rowtide" / "drafts").mkdir()
+
+    def unmount(self, rse):
+        """An empty folder is left in its place."""
+        (self.folder / rse).rename(self.folder / f"{rse}.away")
+        (self.folder / rse).mkdir()
+
+    def mount(self, rse):
+        (self.folder / rse).rmdir()
+        (self.folder / f"{rse}.away").rename(self.folder / rse)
+
+    def places(self, rule):
+        """Where its locks are."""
+        return sorted({lock.rse for lock in self.list_locks(rule.id)})
+
+    def state(self, rule):
+        return self.get_rule(rule.id).state
 
     def rows(self, kind, *where):
         with self.catalog.reading() as work:

@@ -2,12 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from decimal import Decimal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, TypeAdapter
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    model_validator,
+)
 
 from rowtide_agents.data.catalog.rows import Collection, DidType, File
-from rowtide_agents.data.values import Copies, Expression, MetadataName, RuleTerms, Text, upper
+from rowtide_agents.data.values import BUILT_IN, Copies, Expression, MetadataName, RuleTerms, Text, upper
 
 
 def _compiles(pattern: str) -> str:
@@ -20,7 +29,13 @@ def _compiles(pattern: str) -> str:
 
 def _as_text(value: object) -> object:
     """A number or a truth value stands for itself alone, as metadata spells it."""
-    return f"{re.escape(str(value).lower())}$" if isinstance(value, int | float) else value
+    if isinstance(value, bool):
+        return f"{str(value).lower()}$"
+    return (
+        f"{re.escape(format(Decimal(str(value)), 'f').removesuffix('.0'))}$"
+        if isinstance(value, int | float)
+        else value
+    )
 
 
 _one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -45,18 +60,25 @@ class Filter(BaseModel, extra="allow"):
     max_avg_file_size: int | None = Field(default=None, ge=0)
     split_rule: bool = False
 
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        for key in sorted(self.__pydantic_extra__.keys() & set(BUILT_IN)):
+            raise ValueError(
+                f"{key} would never match. A filter has {', '.join(Filter.model_fields)} and metadata"
+            )
+        return self
+
     def passes(self, row: File | Collection, metadata: Mapping[str, str]) -> bool:
         type, files = ("FILE", 1) if isinstance(row, File) else (row.type, row.files)
         average = row.bytes / files if files else 0
+        most = average if self.max_avg_file_size is None else self.max_avg_file_size
         return (
             (not self.did_type or type in self.did_type)
             and (not self.account or row.account in self.account)
             and (not self.scope or _any_matches(self.scope, row.scope))
             and (not self.pattern or _any_matches([self.pattern], row.name))
             and not self.excludes(row.name)
-            and (
-                not average or (self.min_avg_file_size or 0) <= average <= (self.max_avg_file_size or average)
-            )
+            and (not average or (self.min_avg_file_size or 0) <= average <= most)
             and all(_any_matches(each, metadata.get(key)) for key, each in self.__pydantic_extra__.items())
         )
 

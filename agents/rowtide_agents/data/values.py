@@ -15,6 +15,8 @@ MOST_BYTES = 2**62
 MOST_FILE_BYTES = 2**50
 MOST_DIDS = 10_000
 """In one call."""
+BUILT_IN = "type", "name", "state", "account", "bytes", "files", "adler32", "md5", "created_at", "expires_at"
+"""What a search can ask of every DID, and so no metadata is called."""
 
 _SIZES = TypeAdapter(ByteSize)
 
@@ -57,7 +59,8 @@ RseName = Annotated[str, AfterValidator(check_rse)]
 Expression = Annotated[str, AfterValidator(_checked_expression), Field(examples=["tier=1&cloud=UK"])]
 AttributeName = Annotated[str, Field(max_length=100, pattern=f"^{expressions.KEY.pattern}$")]
 MetadataName = Annotated[str, Field(max_length=100, pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
-MetadataValue = bool | int | Annotated[float, Field(allow_inf_nan=False)] | Text | datetime
+_Whole = Annotated[int, Field(gt=-(10**100), lt=10**100)]
+MetadataValue = bool | _Whole | Annotated[float, Field(allow_inf_nan=False)] | Text | datetime
 Metadata = Annotated[dict[MetadataName, MetadataValue], Field(max_length=100)]
 Size = Annotated[int, Field(ge=0, le=MOST_BYTES), BeforeValidator(_bytes)]
 Limit = Size | Literal["unlimited"]

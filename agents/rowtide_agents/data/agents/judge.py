@@ -15,8 +15,13 @@ SUSPENSION = timedelta(days=14)
 
 _RULES_AT_ONCE = 50
 _child = Rule.layout.table.alias()
-_IS_SUCCEEDED = sa.exists().where(_child.c.id == Rule.c.child_id, _child.c.state == "OK")
-_MAY_EXPIRE = ~Rule.c.is_locked, Rule.c.state != "REMOVING", Rule.c.child_id.is_(None) | _IS_SUCCEEDED
+_MAY_END = ~Rule.c.is_locked, Rule.c.state != "REMOVING"
+_MAY_EXPIRE = *_MAY_END, Rule.c.child_id.is_(None)
+_HAS_MOVED = (
+    *_MAY_END,
+    Rule.c.child_id.is_not(None),
+    sa.select(_child.c.state).where(_child.c.id == Rule.c.child_id).scalar_subquery() == "OK",
+)
 _HAS_PENDING = Rule.c.files_pending > 0, Rule.c.state != "REMOVING"
 
 
@@ -24,13 +29,15 @@ def due(work: Work) -> datetime | None:
     return (
         now_if_any(work, *_HAS_PENDING)
         or now_if_any(work, Rule.c.state == "REMOVING")
+        or now_if_any(work, *_HAS_MOVED)
         or soonest([earliest(work, Rule.c.retry_at), earliest(work, Rule.c.expires_at, *_MAY_EXPIRE)])
     )
 
 
 def act(work: Work) -> None:
-    for rule in work.find(Rule, Rule.c.expires_at <= work.now, *_MAY_EXPIRE, limit=PAGE):
-        begin_removing(rule)
+    for has_ended in ((Rule.c.expires_at <= work.now, *_MAY_EXPIRE), _HAS_MOVED):
+        for rule in work.find(Rule, *has_ended, limit=PAGE):
+            begin_removing(rule)
     for rule in work.find(Rule, Rule.c.retry_at <= work.now, order=[Rule.c.retry_at], limit=_RULES_AT_ONCE):
         _repair(work, rule)
     # The rules share a page, the smallest first, so a huge one holds no other up.
@@ -80,6 +87,5 @@ def _remove_some(work: Work, rule: Rule, most: int) -> None:
         for parent in work.find(Rule, Rule.c.child_id == rule.id):
             # It was being moved here, and stays unless the move has been handed on.
             parent.child_id = rule.child_id
-            parent.expires_at = parent.expires_at if rule.child_id else None
         tell_of(work, rule, "rule-removed")
         work.remove(rule)

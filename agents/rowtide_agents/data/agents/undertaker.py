@@ -25,18 +25,18 @@ def act(work: Work) -> None:
         *work.among(Collection, "did", expiries),
         *work.among(File, "did", expiries),
     ]
-    held_back = hindrances(work, list(expiries))
+    held_back, ended = hindrances(work, list(expiries)), []
     for each in doomed:
         assert each.expires_at
         if each.expires_at > work.now:
-            held_back[each.did] = ""
-        if each.did in held_back:
-            expiries[each.did].due_at = (
-                each.expires_at if each.expires_at > work.now else work.now + _LOOK_AGAIN
-            )
-    for collection in (each for each in doomed if isinstance(each, Collection) and each.did not in held_back):
+            expiries[each.did].due_at = each.expires_at
+        elif each.did in held_back:
+            expiries[each.did].due_at = work.now + _LOOK_AGAIN
+        else:
+            ended.append(each)
+    for collection in (each for each in ended if isinstance(each, Collection)):
         forget(work, [collection])
-    with holdings(work, expiries.keys() - held_back.keys()) as held:
+    with holdings(work, (each.did for each in ended if isinstance(each, File))) as held:
         for holding in held.values():
             holding.erase()
 

@@ -53,7 +53,8 @@ class Budget:
             return f"{account} has {_size(left)} of quota left at {rse}, and needs over {_size(need.quota)}"
         for expression, left in self._totals_left(rse):
             if left < need.quota:
-                return f"{account} has {_size(left)} left of its total at {expression}, and needs {_size(need.quota)}"
+                total = f"its total at {expression}"
+                return f"{account} has {_size(left)} left of {total}, and needs {_size(need.quota)}"
         return None
 
     def spend(self, rse: str, need: Need) -> None:

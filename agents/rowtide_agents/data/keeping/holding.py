@@ -104,7 +104,7 @@ class Holding:
             self._set_state(replica, "AVAILABLE")
             replica.created_at, replica.error, replica.busy_until = work.now, None, None
         self._set_locks(rse, "OK")
-        if uploader and not replica.locks:
+        if uploader and not self.is_wanted(rse):
             self._hand_to(replica, uploader)
         if replica.locks or replica.uploader:
             replica.tombstone = None

@@ -17,7 +17,9 @@ def holdings(work: Work, dids: Iterable[str]) -> Iterator[dict[str, Holding]]:
     """By DID, for those that are files. Rows that are first read within the block are let go of after it."""
     with work.paging():
         elements = Elements(work)
-        held = {file.did: Holding(work, elements, file) for file in work.among(File, "did", set(dids))}
+        held = {
+            file.did: Holding(work, elements, file) for file in work.among(File, "did", sorted(set(dids)))
+        }
         for replica in work.among(Replica, "did", held):
             held[replica.did].replicas[replica.rse] = replica
         for lock in work.among(Lock, "did", held):

@@ -79,9 +79,11 @@ def _evaluate_file(rule: Rule, holding: Holding, placer: Placer, lineage: Lineag
         raise Unplaceable(f"{file.did} is lost: no good copy of it is left.")
     unit = placer.unit_of(file.did, lineage)
     home = placer.known_home(unit)
-    for lock in sorted(own(), key=lambda lock: (_BEST_FIRST[lock.state], lock.rse not in home))[
-        rule.copies :
-    ]:
+    best_first = sorted(
+        own(),
+        key=lambda lock: (_BEST_FIRST[lock.state], lock.rse not in placer.allowed, lock.rse not in home),
+    )
+    for lock in best_first[rule.copies :]:
         holding.unlock(lock, purge=rule.purge)
     if rule.state == "SUSPENDED":
         if len(own()) < rule.copies:

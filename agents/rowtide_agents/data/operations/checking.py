@@ -22,6 +22,12 @@ from rowtide_agents.data.values import After, RseName
 _CALL_SECONDS = 5
 _ABANDONED = timedelta(days=1)
 MOST_UNREGISTERED = 10_000
+_IS_CHECKED = (
+    Replica.c.state.in_(["AVAILABLE", "BAD"])
+    | (Replica.c.kept_as == "last copy")
+    # An upload whose healing has failed has no rule to try again.
+    | ((Replica.c.state == "UNAVAILABLE") & Replica.c.uploader.is_not(None))
+)
 
 
 @dataclass
@@ -59,11 +65,10 @@ def check_copies(
     office.actor.require_admin("check a storage element")
     with office.catalog.reading() as work:
         depot = depot_of(work.catalog_id, find_rse(work, rse))
-        wanted = (
-            (Replica.c.state == "AVAILABLE") | (Replica.c.state == "BAD") | (Replica.c.kept_as == "last copy")
-        )
         later = Replica.c.did > (after[0] if after else "")
-        replicas = work.find(Replica, Replica.c.rse == rse, wanted, later, order=[Replica.c.did], limit=PAGE)
+        replicas = work.find(
+            Replica, Replica.c.rse == rse, _IS_CHECKED, later, order=[Replica.c.did], limit=PAGE
+        )
         files = {each.did: each for each in work.among(File, "did", (each.did for each in replicas))}
     depot.require_label(afresh=True)
     deadline = time.monotonic() + _CALL_SECONDS

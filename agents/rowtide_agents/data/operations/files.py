@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from rowtide.errors import AlreadyExists, Error, InputError, LimitExceeded, NotFound
+from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, LimitExceeded, NotFound
 from rowtide_agents.data.catalog.mapping import EPOCH
 from rowtide_agents.data.catalog.rows import Collection, File, Replica, Reservation, Rse
 from rowtide_agents.data.catalog.work import Work
@@ -84,13 +84,23 @@ def put(office: Office, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
     try:
         with office.catalog.writing() as work:
             return Uploaded(_register(work, office.actor, upload, is_written=is_needed), is_needed)
-    except (AlreadyExists, InputError, NotFound):
+    except (AlreadyExists, Forbidden, InputError, NotFound):
         if is_needed:
-            # Its dataset has closed meanwhile, or the like. A stored file is not left unknown for that.
-            with suppress(Error), office.catalog.writing() as work:
-                bare = upload.model_copy(update={"dataset": None, "metadata": None})
-                _register(work, office.actor, bare, is_written=True)
+            with suppress(Error):
+                _own_up(office, upload)
         raise
+
+
+def _own_up(office: Office, upload: Upload) -> None:
+    """It was stored and then refused, as when its dataset has closed meanwhile. The catalog must know."""
+    with office.catalog.writing() as work:
+        if not (file := work.get(File, upload.did)) or digest_in(file) == upload.digest:
+            bare = upload.model_copy(update={"dataset": None, "metadata": None})
+            _register(work, office.actor, bare, is_written=True)
+        elif replica := work.get(Replica, upload.did, upload.rse):
+            # It outlasted its reservation, and another upload took the name.
+            with holdings(work, [upload.did]) as held:
+                held[upload.did].spoil(upload.rse, "Another upload has written over it.", replica.created_at)
 
 
 def _rehearse(office: Office, upload: Upload) -> tuple[Depot, bool, str]:
@@ -107,19 +117,21 @@ def _admit(work: Work, actor: Actor, upload: Upload) -> bool:
     actor.scope(work, scope_of(upload.did), to_change=True)
     rse, replica = find_rse(work, upload.rse), work.get(Replica, upload.did, upload.rse)
     _require_own_name(work, upload)
-    if replica and replica.state == "AVAILABLE":
-        return False
-    if work.is_paused:
-        raise InputError("Data management is paused, and takes no uploads. rowtide data resume ends that.")
-    if not rse.can_write:
-        raise InputError(f"{rse.rse} is closed to writing.")
-    if replica and replica.busy_until and replica.busy_until > work.now:
-        raise InputError(f"The copy of {upload.did} at {rse.rse} is being deleted. Try again later.")
+    if is_needed := not (replica and replica.state == "AVAILABLE"):
+        if work.is_paused:
+            raise InputError(
+                "Data management is paused, and takes no uploads. rowtide data resume ends that."
+            )
+        if not rse.can_write:
+            raise InputError(f"{rse.rse} is closed to writing.")
+        if replica and replica.busy_until and replica.busy_until > work.now:
+            raise InputError(f"The copy of {upload.did} at {rse.rse} is being deleted. Try again later.")
+    # A copy that was only cached is kept from now on, so that takes quota too.
     if not (replica and (replica.locks or replica.uploader)):
-        budget = Budget(work, Elements(work), actor.enrol(work))
-        if obstacle := budget.obstacle(rse.rse, Need(upload.bytes, upload.bytes)):
+        need = Need(upload.bytes, 0 if replica and replica.state != "UNAVAILABLE" else upload.bytes)
+        if obstacle := Budget(work, Elements(work), actor.enrol(work)).obstacle(rse.rse, need):
             raise LimitExceeded(f"{upload.did} cannot be uploaded: {obstacle}.")
-    return True
+    return is_needed
 
 
 def _require_own_name(work: Work, upload: Upload) -> None:

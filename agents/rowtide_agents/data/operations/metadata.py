@@ -25,26 +25,16 @@ from rowtide_agents.data.keeping.hierarchy import Lineage
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.operation import reads, writes
 from rowtide_agents.data.subscribing import Filter
-from rowtide_agents.data.values import Did, Metadata, MetadataName, ScopeName
+from rowtide_agents.data.values import BUILT_IN, Did, Metadata, MetadataName, ScopeName
 
 EVENTS = "events"
 """Of a file, it adds up in the collections that hold it."""
-BUILT_IN = (
-    "type",
-    "name",
-    "state",
-    "account",
-    "bytes",
-    "files",
-    "adler32",
-    "md5",
-    "created_at",
-    "expires_at",
-)
 MOST_KEYS = 100
+_MOST_VALUE_BYTES = 2000
+"""PostgreSQL cannot index much more."""
 _MOST_EVENTS = 10**12
-_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_NUMBER = re.compile(r"[+-]?[0-9]{1,400}(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ]|$)")
 
 
 @writes
@@ -95,7 +85,8 @@ def describe(work: Work, row: File | Collection, metadata: Mapping[str, Any]) ->
     if len(held.keys() | metadata.keys()) > MOST_KEYS:
         raise InputError(f"A DID has at most {MOST_KEYS} metadata keys.")
     for key, given in metadata.items():
-        text = _spelt(given)
+        if len((text := _spelt(given)).encode()) > _MOST_VALUE_BYTES:
+            raise InputError(f"The value of {key} takes more than {_MOST_VALUE_BYTES:,} bytes in UTF-8.")
         declared = _key(work, row.scope, key, _type_of(text, given))
         value, number = _fitted(text, declared)
         each = held.get(key) or work.add(Metadatum(row.did, key, declared.type, value, number))

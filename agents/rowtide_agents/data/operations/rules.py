@@ -14,7 +14,7 @@ from rowtide_agents.data.keeping.elements import Elements
 from rowtide_agents.data.keeping.rule_states import begin_removing, reconsider, tell_of
 from rowtide_agents.data.keeping.ruling import establish, twin_of
 from rowtide_agents.data.names import scope_of
-from rowtide_agents.data.operations.actor import Actor, existing
+from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.operation import Page, page_of, reads, writes
 from rowtide_agents.data.values import (
     After,
@@ -93,6 +93,8 @@ def update_rule(
 ) -> Rule:
     """`copies` can only be lowered. `retry` repairs it now. Only admins lock and unlock."""
     rule = _own(work, actor, id)
+    if not actor.is_admin and (suspended or lifetime is not None or purge is not None):
+        _require_unlocked(rule)
     if locked is not None:
         actor.require_admin("lock or unlock a rule")
         rule.is_locked = locked
@@ -138,8 +140,9 @@ def move_rule(work: Work, actor: Actor, id: Word, rses: Expression) -> Rule:
     )
     afresh |= dict.fromkeys(("error", "stuck_at", "retry_at"))
     new = replace(old, id=work.new_id(), rses=rses, created_at=work.now, state="REPLICATING", **afresh)
-    establish(work, new, existing(work, old.did))
-    old.child_id, old.expires_at = new.id, work.now
+    # An admin waived the quota only where the rule was.
+    new.ignore_quota &= actor.is_admin
+    old.child_id = establish(work, new, actor.did(work, old.did)).id
     return new
 
 

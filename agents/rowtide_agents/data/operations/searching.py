@@ -18,9 +18,9 @@ from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.hierarchy import Lineage, files_within
 from rowtide_agents.data.names import scope_of
 from rowtide_agents.data.operations.actor import Actor
-from rowtide_agents.data.operations.metadata import BUILT_IN, EVENTS, metadata_of, read_as
+from rowtide_agents.data.operations.metadata import EVENTS, metadata_of, read_as
 from rowtide_agents.data.operations.operation import PAGE_ROWS, Page, page_of, reads
-from rowtide_agents.data.values import MOST_BYTES, After, Did, Text, parse_size
+from rowtide_agents.data.values import BUILT_IN, MOST_BYTES, After, Did, Text, parse_size
 
 _CONDITION = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_.-]*)\s*(<=|>=|!=|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _PATTERN = re.compile(r"[A-Za-z0-9_.*?-]{1,50}(:[A-Za-z0-9_./*?-]{0,300})?")
@@ -31,6 +31,12 @@ _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 _SIGNS: dict[str, Callable[[Any, Any], Any]] = {**_ORDERS, "=": operator.eq, "!=": operator.ne}
+_CASES: dict[str, Callable[[str], str]] = {
+    "type": str.upper,
+    "state": str.upper,
+    "adler32": str.lower,
+    "md5": str.lower,
+}
 
 
 @dataclass(slots=True)
@@ -181,13 +187,7 @@ def _of_column(work: Work, column: Any, key: str, sign: str, value: str) -> Any:
         except ValueError as error:
             raise InputError(f"{key}: {error}.") from None
     else:
-        wanted = (
-            value.upper()
-            if key in ("type", "state")
-            else value.lower()
-            if key in ("adler32", "md5")
-            else value
-        )
+        wanted = _CASES.get(key, str)(value)
         if sign not in _ORDERS:
             return _is_like(work, column, wanted) if sign == "=" else ~_is_like(work, column, wanted)
     return _SIGNS[sign](column, wanted)
