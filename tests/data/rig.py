@@ -11,8 +11,9 @@ from rowtide_agents.applications import Site
 from rowtide_agents.data.agents import deletions, judge, transfers, transmogrifier, undertaker
 from rowtide_agents.data.agents.reaper import reap
 from rowtide_agents.data.application import open_catalog
-from rowtide_agents.data.catalog.rows import Rse
+from rowtide_agents.data.catalog.rows import File, Rse
 from rowtide_agents.data.checksums import digest_of
+from rowtide_agents.data.keeping.holdings import holdings
 from rowtide_agents.data.operations import OPERATIONS, files
 from rowtide_agents.data.operations.actor import Actor, Known
 from rowtide_agents.data.operations.operation import Office, Page, checked
@@ -93,6 +94,18 @@ class Rig(Caller):
     def mend_writing(self, rse):
         (self.folder / rse / ".rowtide" / "drafts").unlink()
         (self.folder / rse / ".rowtide" / "drafts").mkdir()
+
+    def register(self, dataset, rse, count):
+        """Many files, quickly: they are in the catalog, and not in the store."""
+        self.add_dataset(dataset)
+        dids, digest = [f"{dataset}.{number}" for number in range(count)], digest_of([b"x"])
+        with self.catalog.writing() as work:
+            for did in dids:
+                work.add(File(did, *did.split(":"), "AVAILABLE", *digest, "admin", self.now))
+            with holdings(work, dids) as held:
+                for holding in held.values():
+                    holding.arrive(rse, uploader="admin")
+        self.attach(dataset, dids)
 
     def unmount(self, rse):
         """An empty folder is left in its place."""

@@ -1,0 +1,245 @@
+"""Copies that are uploaded, go bad, are healed and are deleted."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+
+from rowtide.errors import AlreadyExists, InputError, LimitExceeded, NotFound
+from rowtide_agents.data.agents import deletions
+from rowtide_agents.data.catalog.rows import Rse
+from rowtide_agents.data.checksums import Mismatch, digest_of
+from rowtide_agents.data.depots import Depot
+from rowtide_agents.data.operations import files
+from rowtide_connectors.storage import StorageError
+from tests.data.invariants import check, refused, snapshot
+from tests.data.rig import on_both_catalogs
+
+
+@pytest.fixture
+def twice(rig):
+    """`s:f`, of `s:d`, has been uploaded to A and to B, and C is empty."""
+    for name in "ABC":
+        rig.store(name)
+    for name in "AB":
+        rig.upload("s:f", name, b"good", dataset="s:d")
+    return rig
+
+
+def put(rig, content, chunks, **terms):
+    upload = files.Upload(did="s:new", rse="A", **digest_of([content])._asdict(), **terms)
+    return files.put(rig.office, upload, chunks)
+
+
+def found(checked):
+    return [(each.problem, each.outcome) for each in checked.findings]
+
+
+@on_both_catalogs
+def test_of_simultaneous_uploads_of_one_name_one_content_wins(twice):
+    def upload(content):
+        def chunks():
+            together.wait(30)
+            yield content
+
+        try:
+            put(twice, content, chunks())
+        except AlreadyExists:
+            return None
+        return content
+
+    together = Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        winners = list(filter(None, pool.map(upload, [b"one", b"two"] * 2)))
+    assert winners == [twice.download("s:new", "A")] * 2
+    check(snapshot(twice))
+
+
+def test_an_upload_that_outlasts_its_reservation_leaves_no_wrong_copy_called_good(twice, monkeypatch):
+    def stalling(depot, did, chunks, size, draft):
+        whole = list(chunks)
+        monkeypatch.setattr(Depot, "write", write)
+        twice.advance(hours=1)
+        for rse in "AB":
+            twice.upload("s:new", rse, b"quick")
+        write(depot, did, whole, size, draft)
+
+    write = Depot.write
+    monkeypatch.setattr(Depot, "write", stalling)
+    with pytest.raises(AlreadyExists):
+        twice.upload("s:new", "A", b"slow!")
+    twice.settle()
+    assert twice.path("s:new", "A").read_bytes() == b"quick"
+
+
+def test_an_upload_that_is_not_what_it_said_leaves_nothing(twice):
+    for sent in (b"tw", b"two", b"three"):
+        with refused(twice, InputError, "may have changed"):
+            put(twice, b"one", [sent])
+    assert twice.holders("s:new") == []
+
+
+def test_an_upload_whose_dataset_closes_meanwhile_is_still_known(twice):
+    def chunks():
+        yield b"one"
+        twice.close_collection("s:d")
+
+    with pytest.raises(InputError, match="is closed"):
+        put(twice, b"one", chunks(), dataset="s:d")
+    assert (twice.download("s:new", "A"), twice.show("s:new").parents) == (b"one", [])
+
+
+def test_uploading_what_is_there_takes_no_ones_upload_and_needs_quota_to_keep_a_cached_copy(twice):
+    twice.update_scope("s", owner="ana")
+    ana = twice.user("ana")
+    assert not ana.upload("s:f", "A", b"good").is_new
+    twice.release_uploads("s:f", "B")
+    with refused(twice, LimitExceeded, "ana has no quota at B"):
+        ana.upload("s:f", "B", b"good")
+    twice.set_quota("ana", "B", 5)
+    twice.update_rse("B", capacity=4)
+    ana.upload("s:f", "B", b"good")
+    assert [each.uploader for each in twice.list_replicas("s:f")] == ["admin", "ana"]
+
+
+@pytest.mark.parametrize("content", [b"evil", b"goo", b"good!", None])
+def test_a_bad_source_never_becomes_a_good_copy_and_is_healed(twice, content):
+    path = twice.path("s:f", "A")
+    path.unlink() if content is None else path.write_bytes(content)
+    twice.update_rse("B", type="TAPE")
+    rule = twice.add_rule("s:f", copies=1, rses="C")
+    twice.convey()
+    assert "C" not in twice.holders("s:f")
+    twice.settle()
+    assert twice.state(rule) == "OK"
+    assert [twice.path("s:f", rse).read_bytes() for rse in "ABC"] == [b"good"] * 3
+
+
+def test_a_download_of_a_bad_copy_fails_and_has_it_healed(twice):
+    twice.path("s:f", "A").write_bytes(b"evil")
+    with pytest.raises(Mismatch):
+        twice.download("s:f", "A")
+    assert twice.locate("s:f") == ["B"]
+    twice.settle()
+    assert twice.download("s:f", "A") == b"good"
+
+
+def test_a_check_finds_bad_and_unregistered_files_and_deletes_none_of_those(twice):
+    twice.path("s:f", "A").write_bytes(b"evil")
+    (twice.folder / "A" / "stray").write_text("mine")
+    assert found(twice.check_copies("A", quick=True)) == []
+    assert found(twice.check_copies("A", heal=False)) == [("corrupt", "left")]
+    assert found(twice.check_copies("A")) == [("corrupt", "healing")]
+    twice.settle()
+    assert found(twice.check_copies("A")) == []
+    assert [each.path for each in twice.find_unregistered("A")] == ["stray"]
+
+
+def test_an_upload_whose_healing_failed_is_healed_by_the_next_check(twice):
+    twice.path("s:f", "A").unlink()
+    twice.break_writing("A")
+    twice.check_copies("A")
+    twice.run_for(minutes=3)
+    twice.mend_writing("A")
+    assert found(twice.check_copies("A")) == [("missing", "healing")]
+    twice.settle()
+    assert twice.holders("s:f") == ["A", "B"]
+
+
+def test_a_store_that_is_not_mounted_loses_no_file(twice):
+    twice.update_rse("B", can_read=False)
+    twice.unmount("A")
+    with pytest.raises(StorageError, match="may not be mounted"):
+        twice.check_copies("A")
+    rule = twice.add_rule("s:f", copies=1, rses="C")
+    twice.run_for(minutes=2)
+    assert (twice.state(rule), twice.locate("s:f")) == ("STUCK", ["A"])
+
+
+@pytest.mark.parametrize("way_back", ["upload", "check"])
+def test_a_lost_file_leaves_its_datasets_keeps_its_remains_and_can_come_back(twice, way_back):
+    twice.close_collection("s:d")
+    rule = twice.add_rule("s:f", copies=1, rses="C")
+    for rse in "AB":
+        twice.path("s:f", rse).write_bytes(b"evil")
+    twice.settle()
+    dataset = twice.show("s:d").collection
+    assert (dataset.files, dataset.is_incomplete, twice.state(rule)) == (0, True, "STUCK")
+    with pytest.raises(NotFound, match="s:f is lost"):
+        twice.locate("s:f")
+    assert twice.holders("s:f") == ["A", "B"]
+    if way_back == "upload":
+        twice.upload("s:f", "A", b"good")
+    else:
+        twice.path("s:f", "A").write_bytes(b"good")
+        assert found(twice.check_copies("A")) == [("recovered", "registered")]
+    twice.settle()
+    assert (twice.state(rule), twice.holders("s:f")) == ("OK", ["A", "C"])
+
+
+def test_the_least_recently_used_go_first_and_only_until_enough_is_free(twice):
+    dids = twice.fill("s:e", "A", *[10] * 4)
+    for did in dids:
+        twice.advance(minutes=1)
+        twice.upload(did, "C", 10)
+    twice.release_uploads("s:e", "C")
+    twice.advance(minutes=1)
+    twice.download(dids[0], "C")
+    for min_free, left in {60: [0, 1, 2, 3], 61: [0, 2, 3], 80: [0, 3], 81: [0]}.items():
+        twice.update_rse("C", capacity=100, min_free=min_free)
+        twice.settle()
+        assert [did for did in dids if "C" in twice.holders(did)] == [dids[each] for each in left]
+
+
+def test_the_last_copy_stays_unless_its_store_deletes_last_copies(twice):
+    for rse in "AB":
+        twice.release_uploads("s:f", rse, purge=True)
+    twice.settle()
+    [last] = twice.list_replicas("s:f")
+    assert (last.kept_as, twice.holders("s:f")) == ("last copy", [last.rse])
+    twice.update_rse(last.rse, attributes={"deleteLastCopies": True})
+    twice.settle()
+    assert (twice.holders("s:f"), twice.list_files("s:d")) == ([], [])
+
+
+@pytest.mark.parametrize("trouble", ["missing", "short", "unmounted", "may not delete"])
+def test_a_copy_is_deleted_only_when_another_has_been_seen(twice, trouble):
+    {
+        "missing": twice.path("s:f", "B").unlink,
+        "short": lambda: twice.path("s:f", "B").write_bytes(b"g"),
+        "unmounted": lambda: twice.unmount("B"),
+        "may not delete": lambda: twice.update_rse("A", can_delete=False),
+    }[trouble]()
+    twice.release_uploads("s:f", "A", purge=True)
+    twice.settle(but=["conveyor"])
+    assert twice.download("s:f", "A") == b"good"
+
+
+def test_two_reapers_that_have_each_seen_the_others_copy_leave_one(twice):
+    for rse in "AB":
+        twice.release_uploads("s:f", rse, purge=True)
+    with twice.catalog.reading() as work:
+        both = [each for rse in "AB" for each in deletions.choose(work, work.one(Rse, rse))]
+    for deletion in both:
+        deletion.look()
+    for deletion in both:
+        with twice.catalog.writing() as work:
+            marked = deletions.mark(work, [deletion])
+        for each in marked:
+            each.run()
+    assert (len(both), twice.holders("s:f")) == (2, ["B"])
+
+
+def test_a_rule_that_wants_a_copy_in_mid_deletion_gets_a_new_one_afterwards(twice):
+    twice.release_uploads("s:f", "A", purge=True)
+    with twice.catalog.writing() as work:
+        [deletion] = deletions.choose(work, work.one(Rse, "A"))
+        deletion.look()
+        deletions.mark(work, [deletion])
+    rule = twice.add_rule("s:f", copies=1, rses="A")
+    assert twice.claim() == []
+    deletion.run()
+    with twice.catalog.writing() as work:
+        deletions.record(work, [deletion])
+    twice.settle()
+    assert (twice.state(rule), twice.download("s:f", "A")) == ("OK", b"good")

@@ -1,0 +1,121 @@
+"""Who may do what."""
+
+import pytest
+
+from rowtide.errors import Forbidden, InputError, LimitExceeded
+from rowtide_agents.data.operations.actor import Known
+from tests.data.invariants import refused
+from tests.data.rig import USERS
+
+
+@pytest.fixture
+def rule(rig):
+    """Of ana's, on `own:d` in her private scope."""
+    for name in "AB":
+        rig.store(name)
+    rig.add_scope("own", owner="ana")
+    for account in ("ana", "ben"):
+        rig.set_quota(account, "A", 100)
+    rig.user("ana").fill("own:d", "A", 10)
+    return rig.user("ana").add_rule("own:d", copies=1, rses="A")
+
+
+def assert_forbidden(rig, caller, *calls):
+    for operation, arguments, *keywords in calls:
+        with refused(rig, Forbidden, None):
+            getattr(caller, operation)(*arguments, **dict(*keywords))
+
+
+def test_a_private_scope_shows_a_stranger_nothing(rig, rule):
+    ben = rig.user("ben")
+    rig.add_scope("bens", owner="ben")
+    ben.add_dataset("bens:d")
+    assert_forbidden(
+        rig,
+        ben,
+        *(
+            (name, ["own:d"])
+            for name in ("show", "search", "list_files", "list_content", "list_replicas", "list_rules")
+        ),
+        *((name, [rule.id]) for name in ("get_rule", "explain_rule", "list_locks")),
+        *[("show", ["own:absent"]), ("locate", ["own:d.0"]), ("download", ["own:d.0", "A"])],
+        *[("list_keys", ["own"]), ("list_replicas", []), ("attach", ["bens:d", ["own:d.0"]])],
+        ("add_rule", ["own:d"], {"copies": 1, "rses": "A"}),
+    )
+    assert [each.did for each in ben.search()] == ["bens:d"]
+    assert (ben.list_rules(), ben.list_usage("ana"), ben.status().rules) == ([], [], {})
+    assert {each.url for each in ben.list_rses()} == {""}
+
+
+def test_a_reader_reads_and_replicates_and_changes_nothing(rig, rule):
+    rig.user("ana").update_scope("own", readers=["physics"])
+    ben = rig.user("ben", ["physics"])
+    assert ben.download("own:d.0", "A") == b"x" * 10
+    assert ben.add_rule("own:d", copies=1, rses="A").account == "ben"
+    assert_forbidden(
+        rig,
+        ben,
+        *((name, ["own:d"]) for name in ("erase", "close_collection", "make_monotonic")),
+        *[("upload", ["own:f", "A"]), ("add_dataset", ["own:e"]), ("detach", ["own:d", ["own:d.0"]])],
+        *[("set_metadata", ["own:d", {"a": 1}]), ("set_lifetime", ["own:d", 0]), ("update_scope", ["own"])],
+        *[("remove_rule", [rule.id]), ("update_rule", [rule.id]), ("move_rule", [rule.id, "B"])],
+        ("add_rule", ["own:d"], {"copies": 1, "rses": "*", "account": "ana"}),
+    )
+
+
+def test_an_erase_does_not_reach_into_anothers_scope(rig, rule):
+    rig.upload("s:f", "A")
+    (ana := rig.user("ana")).attach("own:d", ["s:f"])
+    assert_forbidden(rig, ana, ("erase", ["own:d"], {"recursive": True}))
+
+
+def test_only_admins_run_the_system(rig, rule):
+    assert_forbidden(
+        rig,
+        rig.user("ana"),
+        *((name, []) for name in ("pause", "resume", "charge_now")),
+        *((name, ["B"]) for name in ("update_rse", "remove_rse", "check_copies", "find_unregistered")),
+        *(
+            (name, ["ana"])
+            for name in ("add_scope", "adopt_account", "update_subscription", "remove_subscription")
+        ),
+        *[("add_rse", ["C", str(rig.folder / "C")]), ("declare_bad", ["own:d.0", "A"])],
+        *[("set_quota", ["ana", "B", 5]), ("remove_quota", ["ana", "A"]), ("charge_to", ["ana", "p"])],
+        *(
+            ("add_rule", ["own:d"], {"copies": 1, "rses": "*", flag: True})
+            for flag in ("locked", "ignore_quota")
+        ),
+        ("add_subscription", ["x"], {"filter": {}, "rules": [{"copies": 1, "rses": "A"}]}),
+        ("update_scope", ["own"], {"owner": "ben"}),
+        ("update_rule", [rule.id], {"locked": False}),
+    )
+
+
+def test_an_owner_cannot_weaken_a_locked_rule(rig, rule):
+    rig.update_rule(rule.id, locked=True)
+    for change in ({"lifetime": 0}, {"suspended": True}, {"purge": True}):
+        with refused(rig, InputError, "is locked"):
+            rig.user("ana").update_rule(rule.id, **change)
+    assert rig.user("ana").update_rule(rule.id, retry=True, comment="mine").comment == "mine"
+
+
+def test_an_owner_cannot_take_a_waived_quota_elsewhere(rig, rule):
+    waived = rig.add_rule("own:d.0", copies=1, rses="A", account="ana", ignore_quota=True)
+    with refused(rig, LimitExceeded, "ana has no quota at B"):
+        rig.user("ana").move_rule(waived.id, "B")
+
+
+def test_a_new_account_with_a_dropped_ones_name_has_nothing_until_it_is_adopted(rig, rule, monkeypatch):
+    monkeypatch.setitem(USERS, "ana", Known("ana", "another id", False))
+    rig.upload("s:f", "A")
+    ana = rig.user("ana")
+    assert (ana.list_rules(), ana.list_usage(), ana.search("own*")) == ([], [], [])
+    assert_forbidden(
+        rig,
+        ana,
+        ("show", ["own:d"]),
+        ("remove_rule", [rule.id]),
+        ("add_rule", ["s:f"], {"copies": 1, "rses": "A"}),
+    )
+    rig.adopt_account("ana")
+    assert ana.remove_rule(rule.id, now=True).state == "REMOVING"
