@@ -133,7 +133,7 @@ class Replay:
 
     def __init__(self, catalog):
         self.tables, self.events = defaultdict(dict), []
-        self._catalog, self._position = catalog, 0
+        self._catalog, self._position = catalog, ""
 
     def catch_up(self):
         is_last = False

@@ -168,6 +168,7 @@ def test_a_lost_file_leaves_its_datasets_keeps_its_remains_and_can_come_back(twi
     with pytest.raises(NotFound, match="s:f is lost"):
         twice.locate("s:f")
     assert twice.holders("s:f") == ["A", "B"]
+    assert (found(twice.check_copies("B")), found(twice.check_copies("C"))) == ([("corrupt", "lost")], [])
     if way_back == "upload":
         twice.upload("s:f", "A", b"good")
     else:
@@ -175,6 +176,17 @@ def test_a_lost_file_leaves_its_datasets_keeps_its_remains_and_can_come_back(twi
         assert found(twice.check_copies("A")) == [("recovered", "registered")]
     twice.settle()
     assert (twice.state(rule), twice.holders("s:f")) == ("OK", ["A", "C"])
+
+
+def test_a_store_is_removed_only_when_it_is_empty_and_its_place_can_then_be_used_again(twice):
+    twice.set_quota("ana", "A", 5)
+    with refused(twice, InputError, "still has replicas, such as one of s:f"):
+        twice.remove_rse("A")
+    twice.release_uploads("s:f", "A", purge=True)
+    twice.settle()
+    twice.remove_rse("A")
+    twice.add_rse("NEW", str(twice.folder / "A"))
+    assert [(each.account, each.rses) for each in twice.list_usage()] == [("admin", "B")]
 
 
 def test_the_least_recently_used_go_first_and_only_until_enough_is_free(twice):

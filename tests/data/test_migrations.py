@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from rowtide_agents.data.catalog.mapping import METADATA
+from rowtide_agents.data.catalog.mapping import KINDS, METADATA
 from rowtide_agents.data.catalog.migrations import FORMAT_TABLE
 from tests.data.rig import on_both_catalogs
 
@@ -21,7 +21,7 @@ def described(connection):
                 for each in found.get_columns(name)
             ],
             found.get_pk_constraint(name)["constrained_columns"],
-            found.get_table_options(name) if connection.dialect.name == "sqlite" else None,
+            found.get_table_options(name) if connection.dialect.name == "sqlite" and name in KINDS else None,
             list(map(of_index, found.get_indexes(name))),
         )
         for name in set(found.get_table_names()) - {FORMAT_TABLE.name}

@@ -26,7 +26,7 @@ seeded = pytest.mark.parametrize("seed", range(int(os.environ.get("ROWTIDE_TEST_
 
 
 def vectors(name):
-    path = Path(os.environ.get("ROWTIDE_SHARED_DATA", Path(__file__).parents[3] / "shared" / "data")) / name
+    path = Path(__file__).parents[3] / "shared" / "data" / name
     require(path.exists(), f"../shared/data/{name}")
     return json.loads(path.read_text())
 

@@ -143,7 +143,7 @@ def test_6464_each_accounts_usage_is_that_of_its_own_locks(rig):
 def test_5835_new_data_waits_while_subscriptions_cannot_be_loaded(rig, monkeypatch):
     def failing(work, kind, *where, **more):
         if kind is Subscription:
-            raise ConnectionError
+            raise MemoryError
         return find(work, kind, *where, **more)
 
     rig.store("A")
@@ -152,7 +152,7 @@ def test_5835_new_data_waits_while_subscriptions_cannot_be_loaded(rig, monkeypat
     find = Work.find
     with monkeypatch.context() as patch:
         patch.setattr(Work, "find", failing)
-        with pytest.raises(ConnectionError):
+        with pytest.raises(MemoryError):
             rig.act(transmogrifier)
     assert [each.did for each in rig.rows(Arrival)] == ["s:d"]
     rig.act(transmogrifier)

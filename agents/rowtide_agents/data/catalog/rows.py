@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
+from sqlalchemy import false
+
 from rowtide_agents.data.catalog.mapping import Row, index, stored
 
 DidType: TypeAlias = Literal["FILE", "DATASET", "CONTAINER"]
@@ -357,7 +359,7 @@ class Event(Row):
 
 
 index("contents_by_child", Content.c.child)
-index("contents_of_containers", Content.c.parent, Content.c.child, where=~Content.c.is_file)
+index("contents_of_containers", Content.c.parent, Content.c.child, where=Content.c.is_file == false())
 index("metadata_by_value", Metadatum.c.key, Metadatum.c.value, Metadatum.c.did)
 index("expiries_by_time", Expiry.c.due_at)
 index(

@@ -172,8 +172,8 @@ class Holding:
             elif replica.state == "AVAILABLE":
                 replica.kept_as = "source" if is_awaited else "last copy" if len(good) == 1 else None
             else:
-                # Something may yet be saved from what is left of a lost file.
-                replica.kept_as = "last copy" if state == "LOST" and replica.state != "UNAVAILABLE" else None
+                # Something may yet be saved from what is left of a lost file, even where healing had begun.
+                replica.kept_as = "last copy" if state == "LOST" else None
         if state == "ERASED" and not self.replicas:
             self._work.remove(self.file)
 

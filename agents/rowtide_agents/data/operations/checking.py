@@ -109,6 +109,8 @@ def _settle(
             rse, "recovered", seen.did, path, "registered" if heal else "left", "The copy is good again."
         )
     problem: Literal["missing", "corrupt"] = "missing" if is_absence(fault) else "corrupt"
+    if problem == "missing" and replica.state == "UNAVAILABLE" and not replica.uploader:
+        return None
     if not heal:
         return Finding(rse, problem, seen.did, path, "left", fault)
     if not holding.spoil(rse, fault, seen.created_at) and replica.uploader:

@@ -104,7 +104,7 @@ class Operation(Generic[P, T]):
 
     def perform(self, office: Office, arguments: BaseModel) -> T:
         """It blocks."""
-        return self._perform(office, **dict(arguments))
+        return self._perform(office, **vars(arguments))
 
     def __call__(self, office: Office, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         return self.perform(office, self.bind(*arguments, **keywords))
