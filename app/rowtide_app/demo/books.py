@@ -10,6 +10,7 @@ from rowtide.aio import Connection
 from rowtide_agents.accounting.centre import Centre
 from rowtide_app import accounting_metrics
 from rowtide_app.demo.grid import OWNERS, Job, Site
+from rowtide_app.demo.stores import STORES, site_of
 
 Row = dict[str, Any]
 
@@ -22,6 +23,8 @@ _USERS_A_PROJECT = 3
 _PARENT, _SUBPROJECT = "genomics", "sequencing"
 _ALLOCATIONS = {"astronomy": 220_000, "climate": 64_000, "genomics": 120_000, "materials": 19_000}
 _PRICES = {"*": 1, "alpine": 1.5, "island": 0.5}
+_DISK_PRICE = 1000
+"""For a GiB-hour. The demo's files are tiny."""
 
 
 class Books:
@@ -36,14 +39,22 @@ class Books:
     async def set_up(self, db: Connection, sites: list[Site], now: datetime) -> None:
         await Centre(db).install()
         first = now.date() - timedelta(_PAST_DAYS + 1)
+        regions = {site.name: site.region for site in sites}
+        prices = [
+            *((machine, "cpu", price) for machine, price in _PRICES.items()),
+            ("*", "disk", _DISK_PRICE),
+        ]
         tables = {
             "sites": [{"name": region} for region in {site.region for site in sites}],
-            "machines": [{"name": site.name, "site": site.region} for site in sites],
+            "machines": [
+                *({"name": name, "site": region} for name, region in regions.items()),
+                *({"name": name, "site": regions[site_of(name)]} for name in STORES),
+            ],
             "projects": [*({"name": name} for name in OWNERS), {"name": _SUBPROJECT, "parent": _PARENT}],
             "members": list(_members()),
             "rates": [
-                {"machine": machine, "resource": "cpu", "since": first, "price": price}
-                for machine, price in _PRICES.items()
+                {"machine": machine, "resource": resource, "since": first, "price": price}
+                for machine, resource, price in prices
             ],
             "allocations": self._allocate(first, "main"),
             "jobs": [*self._past(sites, now), *self._strangers(sites[0], now)],

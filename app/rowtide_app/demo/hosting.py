@@ -8,7 +8,9 @@ import rowtide.aio
 from rowtide.errors import SettingsError
 from rowtide.host import Host
 from rowtide.settings import Limits, Settings
+from rowtide.tasks import all_of
 from rowtide_app import job_metrics
+from rowtide_app.demo import stores
 from rowtide_app.demo.scenario import Scenario
 from rowtide_app.http.endpoint import Endpoint
 from rowtide_app.http.first_start import prepare
@@ -30,12 +32,14 @@ async def run(
 
     async with (
         serving(Settings(url=str(log)), Limits(), endpoint, prepare=set_up) as server,
-        rowtide.aio.connect(server.url, token=token_file.read_text().strip(), origin="simulator") as db,
+        rowtide.aio.connect(
+            server.url, token=(token := token_file.read_text().strip()), origin="simulator"
+        ) as db,
     ):
         on_ready(server.url, token_file)
         try:
             async with asyncio.timeout(duration) as time_allowed:
-                await scenario.play(db)
+                await all_of([scenario.play(db), stores.play(folder / "stores", server.url, token)])
         except TimeoutError:
             if not time_allowed.expired():
                 raise
