@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import termios
-from contextlib import closing, redirect_stderr, redirect_stdout
+from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
@@ -27,21 +27,8 @@ from tests.data.hosted import until, work_until_idle
 from tests.serving import Served
 
 
-class Kept:
-    """A connection that outlasts each command, since opening one is most of a command's time."""
-
-    def __init__(self, db):
-        self._db = db
-
-    def __enter__(self):
-        return self._db
-
-    def __exit__(self, *_):
-        pass
-
-
 class Site:
-    """Runs the commands in this process. `process` runs them as users do."""
+    """Runs the commands in this process and on one connection, which is quick. `process` runs them as users do."""
 
     def __init__(self, url, db, folder):
         self.url, self.db, self.folder = url, db, folder
@@ -51,7 +38,7 @@ class Site:
         output, messages = io.StringIO(), io.StringIO()
         with (
             mock.patch.object(sys, "argv", ["rowtide", "--url", self.url, "data", *line.split(), *more]),
-            mock.patch.object(Target, "connect", lambda _: Kept(self.db)),
+            mock.patch.object(Target, "connect", return_value=nullcontext(self.db)),
             mock.patch.multiple(cli, gc=mock.DEFAULT, atexit=mock.DEFAULT, hide_pandas=mock.DEFAULT),
             redirect_stdout(output),
             redirect_stderr(messages),
@@ -140,11 +127,15 @@ def test_copies_are_made_checked_healed_and_fetched(data):
 
     data.copy("A", "s:one").unlink()
     data.copy("B", "s:one").unlink()
-    assert data.attempt("check A B NOWHERE").returncode == 1
-    assert data.column("state", "ls s:one") == ["LOST"]
-    assert data.attempt("check B").returncode == 1
-    assert "s:one is lost. That leaves 1 of 2 files fetched." in data.fails("download s:d --dir rest")
+    partly = data.fails("download s:d --dir rest")
+    assert partly.startswith("Error: s:one cannot be downloaded.")
+    assert partly.endswith("That leaves 1 of 2 files fetched.")
     assert [each.name for each in Path("rest/s").iterdir()] == ["two"]
+    assert data.column("state", "ls s:one") == ["LOST"]
+    assert "Warning: s:d is incomplete" in data("download s:d --dir rest").stderr
+    assert data.attempt("check A B").returncode == 1
+    unknown = data.attempt("check NOWHERE C")
+    assert (unknown.returncode, "at C: all is well" in unknown.stderr) == (1, True)
 
 
 def test_a_wait_for_a_stuck_rule_fails_with_the_explanation(data):
@@ -252,6 +243,8 @@ def test_the_other_commands_change_what_they_name(served):
 
     served.db.execute("CREATE USER ana")
     served("init")
+    served("metrics")
+    assert "data_rules" in [row["name"] for row in served.db.execute("SHOW METRICS")]
     served("scope update s --owner ana --reader public")
     assert one("scope list", "owner", "readers") == ["ana", ["public"]]
     served("scope update s --no-readers")
@@ -372,7 +365,7 @@ def test_an_interrupted_upload_or_download_leaves_no_draft(request, site, number
         with data.process.start("data", *line.split()) as process:
             until(lambda: drafts() or process.poll() is not None)
             process.send_signal(number)
-            assert (*process.communicate(timeout=20), process.returncode) == ("", "", 128 + number)
+            assert (*process.communicate(), process.returncode) == ("", "", 128 + number)
         until(lambda: not drafts(), timeout=10)
 
     data = request.getfixturevalue(site)

@@ -74,9 +74,10 @@ def download(
 
     paths: set[Path] = set()
     with managing(context, {"did": "DID"}) as data:
-        # A mistake in the last is not to be found after hours.
-        for did in dids[1:]:
-            data.show(did)
+        # All are looked up first, so that a mistake in the last is not found after hours.
+        for found in [data.show(did).collection for did in dids]:
+            if found and found.is_incomplete:
+                say(f"Warning: {found.did} is incomplete: it no longer has every member that it was given.")
         for did in dids:
             try:
                 with progress.of_bytes(f"Downloading {printable(did)}") as on_bytes:

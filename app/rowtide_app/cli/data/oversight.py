@@ -1,4 +1,4 @@
-"""The commands for the whole: `init`, `status`, `pause`, `resume` and `check`."""
+"""The commands for the whole: `init`, `status`, `pause`, `resume`, `check` and `metrics`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
-    for command in (init, status, check, pause, resume):
+    for command in (init, status, check, pause, resume, metrics):
         app.command()(command)
 
 
@@ -77,6 +77,18 @@ def resume(context: typer.Context) -> None:
         data.resume()
         say("Resumed.")
         say_if_still(data)
+
+
+def metrics(context: typer.Context) -> None:
+    """Make the metrics that the Grafana dashboard shows. Whoever may scrape sees them."""
+    from rowtide_agents.data import DataManager
+    from rowtide_app.data_metrics import SQL
+
+    with context.obj.connect() as db:
+        # It says how to begin, if there is no catalog.
+        DataManager(db).status()
+        db.execute(SQL)
+    say("The data management metrics are at /metrics/sql of every server.")
 
 
 def check(
