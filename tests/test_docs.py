@@ -2,10 +2,12 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from string import Template
 
 import pytest
 import typer
@@ -13,8 +15,12 @@ import typer
 import rowtide
 from rowtide.settings import Limits, Settings
 from rowtide.views.defining import ViewOptions
-from rowtide_app.cli import app
+from rowtide_agents.data import DataManager, subscribing
+from rowtide_agents.data.application import DATA
+from rowtide_app.cli import app, data
 from rowtide_schemas.table import TableOptions
+from tests.cli.commands import InProcess, Rowtide
+from tests.data_references import command_rows, method_rows
 from tests.support import require
 
 PROJECT = Path(__file__).parents[1]
@@ -87,6 +93,61 @@ def test_the_http_page_runs(server):
         ["bash", "-ec", examples("docs/http.md", "sh")], env=environment, capture_output=True, text=True
     )
     assert done.stdout.splitlines()[-1] == "2,PIC", done
+
+
+def test_the_data_page_prints_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variables, printed = {}, ""
+    with rowtide.connect("log") as db:
+        for line in filter(None, examples("docs/data.md", "sh").replace("\\\n", "").splitlines()):
+            if not (found := re.fullmatch(r"(?:(\w+)=\$\()?rowtide (.*?)\)?", line)):
+                subprocess.run(line, shell=True, check=True)
+                continue
+            command = Rowtide("log") if found[2].startswith("worker") else InProcess("log", db)
+            output = command(*shlex.split(Template(found[2]).substitute(variables))).stdout
+            variables[found[1]] = output.strip()
+            printed += output
+    shown = re.findall(r"^```text\n(.*?)^```", page("docs/data.md"), re.DOTALL | re.MULTILINE)
+    assert len(shown) == 3
+    assert [each for each in shown if each not in printed] == [], printed
+
+
+def test_the_page_on_data_from_python_prints_what_it_says(tmp_path):
+    code = examples("docs/data-python.md", "python")
+    assert output_of(code, tmp_path) == re.findall(r"print\(.*  # (.*)", code)
+
+
+def test_the_other_data_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with rowtide.connect("log") as db:
+        for name, type in {"A": "DISK", "B": "TAPE"}.items():
+            DataManager(db).add_rse(name, str(tmp_path / name), type=type, attributes={"tier": 1})
+    text = (page("docs/data-rules.md") + page("docs/data-operations.md")).replace("\\\n", "")
+    lines = re.findall(r"^rowtide (?!data init|sql .SUBSCRIBE)(.*)", text, re.MULTILINE)
+    assert len(lines) == 6
+    for line in lines:
+        Rowtide("log")(*shlex.split(line))
+
+
+def test_the_data_references_are_the_codes():
+    """`python -m tests.data_references` prints the rows."""
+    for name, rows in {"commands": command_rows(), "python": method_rows()}.items():
+        assert sorted(re.findall(r"^\| `.*", page(f"docs/data-{name}.md"), re.MULTILINE)) == sorted(rows)
+
+    commands = "".join(path.read_text() for path in Path(data.__file__).parent.glob("*.py"))
+    assert [name for name in vars(DataManager) if name[0] != "_" and f"data.{name}(" not in commands] == []
+
+    operations = page("docs/data-operations.md")
+    assert sorted(re.findall(r"^\| `data\.(\w+)`", operations, re.MULTILINE)) == sorted(DATA.outputs)
+    core = "".join(path.read_text() for path in (PROJECT / "agents/rowtide_agents/data").rglob("*.py"))
+    told = re.findall(
+        r'\btell(?:_of)?\(\s*(?:work, rule, )?"([a-z-]+)"(?: if [\w.]+ else "([a-z-]+)")?', core
+    )
+    events = operations.partition("### Events")[2]
+    assert len(told) > 10
+    assert [type for types in told for type in types if type and f"`{type}`" not in events] == []
+    terms = [*subscribing.Filter.model_fields, *subscribing.Template.model_fields]
+    assert [name for name in terms if f"`{name}`" not in page("docs/data-rules.md")] == []
 
 
 def test_the_references_are_complete():

@@ -1,13 +1,20 @@
 """Runs the `rowtide` command, and holds it to a real grid trace."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+from rowtide_app import cli
+from rowtide_app.cli.common import Target
 from tests.forking import COMMAND, Forked
 from tests.support import compact, require
 
@@ -59,6 +66,31 @@ class Installed(Rowtide):
 
     def _launch(self, arguments, **options):
         return subprocess.Popen([self._program, *arguments], cwd=self._cwd, **options)
+
+
+class InProcess(Rowtide):
+    """For many short commands in a row. They share one connection, since opening it is most of their time."""
+
+    def __init__(self, url, db):
+        super().__init__(url)
+        self._db = db
+
+    def attempt(self, *arguments, input=""):
+        output, messages = io.StringIO(), io.StringIO()
+        with (
+            mock.patch.multiple(
+                sys, argv=["rowtide", "--url", self.url, *arguments], stdin=io.StringIO(input)
+            ),
+            mock.patch.object(Target, "connect", return_value=nullcontext(self._db)),
+            mock.patch.multiple(cli, gc=mock.DEFAULT, atexit=mock.DEFAULT, hide_pandas=mock.DEFAULT),
+            redirect_stdout(output),
+            redirect_stderr(messages),
+            pytest.raises(SystemExit) as ended,
+        ):
+            cli.main()
+        return subprocess.CompletedProcess(
+            arguments, ended.value.code or 0, output.getvalue(), messages.getvalue()
+        )
 
 
 async def check_grid_trace(rowtide, scratch):

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import termios
-from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
@@ -19,35 +19,21 @@ import pytest
 import rowtide
 from rowtide_agents.data import DataManager
 from rowtide_agents.data.paths import stored_path
-from rowtide_app import cli
-from rowtide_app.cli.common import Target
-from tests.cli.commands import Rowtide
+from tests.cli.commands import InProcess, Rowtide
 from tests.cli.test_terminal import Terminal
 from tests.data.hosted import until, work_until_idle
 from tests.serving import Served
 
 
 class Site:
-    """Runs the commands in this process and on one connection, which is quick. `process` runs them as users do."""
+    """Runs the commands in this process. `process` runs them as users do."""
 
     def __init__(self, url, db, folder):
         self.url, self.db, self.folder = url, db, folder
         self.process, self.api = Rowtide(url), DataManager(db)
 
     def attempt(self, line, *more):
-        output, messages = io.StringIO(), io.StringIO()
-        with (
-            mock.patch.object(sys, "argv", ["rowtide", "--url", self.url, "data", *line.split(), *more]),
-            mock.patch.object(Target, "connect", return_value=nullcontext(self.db)),
-            mock.patch.multiple(cli, gc=mock.DEFAULT, atexit=mock.DEFAULT, hide_pandas=mock.DEFAULT),
-            redirect_stdout(output),
-            redirect_stderr(messages),
-            pytest.raises(SystemExit) as ended,
-        ):
-            cli.main()
-        return subprocess.CompletedProcess(
-            line, ended.value.code or 0, output.getvalue(), messages.getvalue()
-        )
+        return InProcess(self.url, self.db).attempt("data", *line.split(), *more)
 
     def __call__(self, line, *more):
         done = self.attempt(line, *more)

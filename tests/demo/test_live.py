@@ -11,6 +11,7 @@ import httpx
 import pytest
 import yaml
 
+from rowtide_agents.data import DataManager
 from tests.accounting.desk.desk import Desk
 from tests.demo import grafana, prometheus
 from tests.demo.running import ROWTIDE, started
@@ -119,12 +120,38 @@ async def test_jobs_are_charged_live_and_a_pi_sees_their_own_projects(demo, db):
     assert all(float(row["held"]) for row in balances)
 
 
+async def test_datasets_are_copied_charged_and_reaped_and_more_quota_frees_the_stuck_rule(demo, db):
+    def has_happened(type):
+        return len(db.history("FROM data.events WHERE type = ?", [type]))
+
+    await eventually(lambda: has_stores(db), timeout=60, every=0.5)
+    await eventually(lambda: has_happened("transfer-done") >= 6, timeout=60, every=0.5)
+    await eventually(
+        lambda: not list(demo.folder.glob("stores/*/genomics/reads.000001.*")), timeout=60, every=0.5
+    )
+    assert await eventually(lambda: has_happened("deletion-done") >= 9, timeout=60, every=0.5)
+    storage = "FROM accounting.usage WHERE queue = 'storage' AND project = 'genomics' AND charged > 0"
+    await eventually(lambda: len(db.latest(storage)), timeout=60, every=0.5)
+
+    data = DataManager(db)
+    [stuck] = data.list_rules(state="STUCK")
+    assert "of quota left at ISLAND_DISK" in data.explain_rule(stuck.id).sentences[1]
+    data.set_quota("genomics", "ISLAND_DISK", "10MB")
+    assert (await asyncio.to_thread(data.wait, stuck.id, timeout=60)).locks_ok == 4
+
+
+def has_stores(db):
+    """Their metrics are the last part to be set up."""
+    return "data_quota" in [row["name"] for row in db.execute("SHOW METRICS")]
+
+
 def test_some_of_its_suspense_passes_a_retry(db):
     retried = db.retry_suspense("jobs")
     assert (retried.published, retried.remaining) == (3, 2)
 
 
-def test_every_table_that_is_published_to_has_a_retention_but_for_the_books(db):
+async def test_every_table_that_is_published_to_has_a_retention_but_for_the_books(db):
+    await eventually(lambda: has_stores(db), timeout=60, every=0.5)
     tables = [f"{row['database']}.{row['name']}" for row in db.execute("SHOW ALL TABLES")]
     tables = [name for name in tables if not name.startswith("accounting.")]
     definitions = {name: next(iter(db.execute(f"SHOW CREATE TABLE {name}")))["sql"] for name in tables}

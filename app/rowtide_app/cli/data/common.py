@@ -23,7 +23,9 @@ LifetimeOption = Annotated[
 ]
 GroupingOption = Annotated[
     Literal["ALL", "DATASET", "NONE"] | None,
-    typer.Option(case_sensitive=False, help="What is kept together. Default: dataset"),
+    typer.Option(
+        metavar="all|dataset|none", case_sensitive=False, help="What is kept together. Default: dataset"
+    ),
 ]
 WeightOption = Annotated[
     str | None, typer.Option(metavar="ATTRIBUTE", help="Choose places in proportion to this number.")

@@ -25,7 +25,8 @@ OptionsOption = Annotated[
     typer.Option("--option", metavar="KEY=VALUE", help="How S3 or WebDAV is reached. It can be repeated."),
 ]
 TypeOption = Annotated[
-    Literal["DISK", "TAPE"] | None, typer.Option(case_sensitive=False, help="Tape is read last.")
+    Literal["DISK", "TAPE"] | None,
+    typer.Option(metavar="disk|tape", case_sensitive=False, help="Tape is read last."),
 ]
 MinFreeOption = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Unwanted copies are deleted to keep this much free.")

@@ -167,7 +167,12 @@ def list_rules(
     ] = None,
     state: Annotated[
         Literal["OK", "REPLICATING", "STUCK", "SUSPENDED", "REMOVING"] | None,
-        typer.Option(case_sensitive=False, help="Only those in this state."),
+        typer.Option(
+            "--state",
+            metavar="STATE",
+            case_sensitive=False,
+            help="ok, replicating, stuck, suspended or removing",
+        ),
     ] = None,
     subscription: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that it made.")] = None,
     limit: LimitOption = None,
