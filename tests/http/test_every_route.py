@@ -14,6 +14,7 @@ from rowtide_app.http.gate import OPEN_PATHS
 from rowtide_connectors.mirror.messages import Label
 from rowtide_connectors.mirror.parcels import Parcel
 from rowtide_connectors.storage import open_store
+from tests.http import data_requests
 from tests.serving import Served
 
 SETUP = """
@@ -34,6 +35,14 @@ NEEDS_NO_GRANT = {
     "GET /v1/accounting/reports/usage",
     "GET /v1/accounting/reports/balances",
     "GET /v1/subscriptions",
+    "POST /v1/data/list_rses",
+    "POST /v1/data/list_rules",
+    "POST /v1/data/list_scopes",
+    "POST /v1/data/list_subscriptions",
+    "POST /v1/data/list_transfers",
+    "POST /v1/data/list_usage",
+    "POST /v1/data/search",
+    "POST /v1/data/status",
     "POST /v1/mirror/forget",
     "POST /v1/mirror/offers",
     "POST /v1/producers/heartbeats",
@@ -56,10 +65,11 @@ def routes(server):
 
 
 @pytest.fixture
-def call(server):
+def call(server, tmp_path):
     """Makes a request that is in order, if it is an admin's."""
     with rowtide.connect(server.url) as db, server.client() as admin:
         db.execute(SETUP)
+        of_data = data_requests.prepare(db, tmp_path)
         db.publish("payroll", [{"id": 2, "salary": -987654}], on_error="suspend")
         with db.continuous("FROM payroll", name="watch") as subscription:
             token = subscription.token
@@ -72,6 +82,7 @@ def call(server):
         admin.post("/registry/subjects/bonus/versions", json=changed).raise_for_status()
         admin.put("/registry/config/bonus", json={"compatibility": "NONE"}).raise_for_status()
     names = {"table": "payroll", "name": "watch", "subject": "bonus", "version": 1, "schema_id": schema_id}
+    names["did"] = data_requests.FILE
     bodies = {
         "statements": {"sql": "FROM payroll"},
         "subscribe": {"sql": "FROM payroll", "since": "1h"},
@@ -98,6 +109,10 @@ def call(server):
         query = body if path == "/v1/subscribe" else {"defaultToGlobal": True} if "mode" in path else None
         options = {"json": body} if method in ("POST", "PUT") else {"params": query}
         options = {"content": Parcel.of(Label(**label)).to_bytes()} if path.endswith("/land") else options
+        if path.startswith("/v1/data/files/"):
+            options = {"params": {"rse": "A"}, "content": b"salary 987654" if method == "PUT" else None}
+        elif path.startswith("/v1/data/"):
+            options = {"json": of_data.get(path.rpartition("/")[2], {})}
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         with client.stream(method, path.format(**names), headers=headers, **options) as response:
             return response.status_code, next(response.iter_text(), "")
@@ -143,17 +158,27 @@ def test_no_route_serves_a_caller_with_no_token_a_wrong_one_or_no_grant(server, 
         assert status in (200, 204), (method, path, text)
 
 
-@pytest.mark.parametrize(
-    "names", ["", 'table = "payroll"\nsubject = "bonus"'], ids=["any names", "real names"]
-)
+FUZZED = {
+    "any names": ("", "--exclude-path-regex", "^/v1/data/"),
+    "real names": ('table = "payroll"\nsubject = "bonus"', "--include-path-regex", "{(table|subject)}"),
+    "data": (
+        f'did = "{data_requests.FILE}"\nrse = "A"',
+        "--include-path-regex",
+        "^/v1/data/",
+    ),
+}
+
+
+@pytest.mark.parametrize("part", FUZZED)
 @pytest.mark.usefixtures("call")
-def test_schemathesis_finds_no_server_error(server, tmp_path, names):
+def test_schemathesis_finds_no_server_error(server, tmp_path, part):
+    names, *paths = FUZZED[part]
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{names}")
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {server.token}", "--checks", "not_a_server_error"),
         *("--phases", "examples,coverage,fuzzing", "--max-examples", "10", "--seed", "1"),
-        *(("--include-path-regex", "{(table|subject)}") if names else ()),
+        *paths,
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

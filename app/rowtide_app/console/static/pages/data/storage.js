@@ -26,7 +26,7 @@ const SHARES = [
 
 export function Storage({ status, params: { text = "" }, who }) {
   const elements = useAnswer("list_rses", {});
-  const shares = useAnswer("list_usage", {}, { every: 10_000 });
+  const shares = useAnswer("list_usage", {});
   const attributesOf = ({ attributes }) => Object.entries(attributes).map((pair) => pair.join("="));
   const has = (...words) => words.join(" ").toLowerCase().includes(text.toLowerCase());
   const fill = ({ bytes, quota }) => (quota === null ? 0 : Number(bytes) / Math.max(1, Number(quota)));
@@ -45,7 +45,7 @@ export function Storage({ status, params: { text = "" }, who }) {
     <div class="page-body">
       <dl class="figures">
         ${figures.map(
-          ([title, value]) => html`<div class="figure"><dt>${title}</dt><dd class="figure-value">${value}</dd></div>`,
+          ([title, value]) => html`<div class="figure"><dt>${title}</dt><dd class="figure-value unbroken">${value}</dd></div>`,
         )}
       </dl>
       <${FirstPage}
