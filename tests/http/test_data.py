@@ -52,7 +52,12 @@ def site(tmp_path_factory):
         data.add_scope("team", owner="ana", readers=["crew"])
         for account in ("ana", "bo"):
             data.set_quota(account, "*", "1MiB")
-        people = {"ana": DataManager(ana), "bo": DataManager(bo), "ana_token": ana_token, "bo_token": bo_token}
+        people = {
+            "ana": DataManager(ana),
+            "bo": DataManager(bo),
+            "ana_token": ana_token,
+            "bo_token": bo_token,
+        }
         yield SimpleNamespace(server=server, db=db, data=data, client=client, folder=folder, **people)
 
 
@@ -89,7 +94,9 @@ def test_each_operation_is_documented_from_its_own_signature(site):
         route = document["paths"][f"/v1/data/{name}"]["post"]
         model = route["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
         assert route["description"] == operation.description != ""
-        assert list(document["components"]["schemas"][model]["properties"]) == [*operation.signature.parameters]
+        assert list(document["components"]["schemas"][model]["properties"]) == [
+            *operation.signature.parameters
+        ]
 
 
 def test_answers_and_errors_are_those_of_a_direct_connection(site, tmp_path):

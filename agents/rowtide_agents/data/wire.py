@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from rowtide.errors import Error
 from rowtide_agents.data.catalog.connecting import CatalogUnavailable
 from rowtide_agents.data.checksums import Mismatch
+from rowtide_agents.data.keeping.placing import Unplaceable
 from rowtide_connectors.storage import Missing, StorageError
 
 PREFIX = "/v1/data"
@@ -19,7 +20,7 @@ HEARTBEAT = "Rowtide-Heartbeat"
 """Asks for a space every so many seconds of a long wait. An answer that has them says so with this header."""
 
 ERRORS: dict[str, type[Error]] = {
-    each.__name__: each for each in (CatalogUnavailable, Mismatch, Missing, StorageError)
+    each.__name__: each for each in (CatalogUnavailable, Mismatch, Missing, StorageError, Unplaceable)
 }
 
 _TIME = "$timestamp"

@@ -12,13 +12,26 @@ import { Did, FirstPage, size, sizeColumn, stateColumn } from "./parts.js";
 import { RULE_COLUMNS } from "./rules.js";
 
 const SLOWLY = { every: 10_000 };
-const TYPES = [["", "Any type"], ["dataset", "Datasets"], ["container", "Containers"], ["file", "Files"]];
+const TYPES = [
+  ["", "Any type"],
+  ["dataset", "Datasets"],
+  ["container", "Containers"],
+  ["file", "Files"],
+];
 
 const ENTRIES = [
   { label: "Name", cell: ({ did }) => html`<${Did} did=${did} />` },
-  { label: "Type", class: "optional", cell: ({ type }) => html`<span class="tag">${type.toLowerCase()}</span>` },
+  {
+    label: "Type",
+    class: "optional",
+    cell: ({ type }) => html`<span class="tag">${type.toLowerCase()}</span>`,
+  },
   stateColumn(),
-  { label: "Files", class: "number optional", cell: ({ type, files }) => (type === "FILE" ? NOTHING : whole(files)) },
+  {
+    label: "Files",
+    class: "number optional",
+    cell: ({ type, files }) => (type === "FILE" ? NOTHING : whole(files)),
+  },
   sizeColumn,
   { label: "Made", class: "optional", cell: ({ created_at }) => html`<${When} time=${created_at} />` },
 ];
@@ -50,8 +63,18 @@ function Search({ name = "", where = "", type = "" }) {
   `;
   return html`
     <div class="toolbar">
-      <${Filter} class="grow" label="Name, or scope:name with * and ?" value=${name} onChange=${(name) => setParams({ name })} />
-      <${Filter} class="grow" label="Metadata, as in run>=100, stream=muon" value=${where} onChange=${(where) => setParams({ where })} />
+      <${Filter}
+        class="grow"
+        label="Name, or scope:name with * and ?"
+        value=${name}
+        onChange=${(name) => setParams({ name })}
+      />
+      <${Filter}
+        class="grow"
+        label="Metadata, as in run>=100, stream=muon"
+        value=${where}
+        onChange=${(where) => setParams({ where })}
+      />
       <${Select} aria-label="Type" options=${TYPES} value=${type} onChange=${(type) => setParams({ type })} />
     </div>
     <div class="page-body">
@@ -76,7 +99,9 @@ function Details({ did }) {
   return html`
     <div class="page-body">
       <p><a href=${href("data", { tab: "browse" })}>All files and collections</a></p>
-      <${Loaded} from=${useAnswer("show", { did }, SLOWLY)}>${(details) => html`<${Found} ...${details} />`}<//>
+      <${Loaded} from=${useAnswer("show", { did }, SLOWLY)}
+        >${(details) => html`<${Found} ...${details} />`}<//
+      >
     </div>
   `;
 }
@@ -85,7 +110,9 @@ function Found({ file, collection, metadata, parents, held_back }) {
   const { did, type = "FILE", account, bytes, events, created_at, expires_at } = file ?? collection;
   const rules = useFirst("list_rules", { did });
   const replicas = useFirst("list_replicas", { did }, file ? undefined : SLOWLY);
-  const holders = parents.slice(0, 20).map((each, place) => [place ? ", " : "", html`<${Did} did=${each} />`]);
+  const holders = parents
+    .slice(0, 20)
+    .map((each, place) => [place ? ", " : "", html`<${Did} did=${each} />`]);
   const facts = [
     ["Type", capitalised(type.toLowerCase())],
     ["State", file?.state.toLowerCase() ?? (collection.closed_at ? "closed" : "open")],
@@ -97,11 +124,20 @@ function Found({ file, collection, metadata, parents, held_back }) {
     ["Ends", expires_at && html`<${When} time=${expires_at} />`],
     ["Adler-32", file && html`<code>${file.adler32}</code>`],
     ["MD5", file && html`<code>${file.md5}</code>`],
-    ["In", parents.length > 0 && [holders, parents.length > holders.length && ` and ${whole(parents.length - holders.length)} more`]],
+    [
+      "In",
+      parents.length > 0 && [
+        holders,
+        parents.length > holders.length && ` and ${whole(parents.length - holders.length)} more`,
+      ],
+    ],
   ];
   const pairs = Object.entries(metadata);
   return html`
-    <div class="did-head"><h2>${did}</h2><${Facts} facts=${facts} /></div>
+    <div class="did-head">
+      <h2>${did}</h2>
+      <${Facts} facts=${facts} />
+    </div>
     ${held_back && html`<${Notice}>${legible(held_back)}<//>`}
     ${pairs.length > 0 && html`<${Card} title="Metadata"><${Listing} label="Metadata" columns=${METADATA} rows=${pairs} /><//>`}
     <${FirstPage}

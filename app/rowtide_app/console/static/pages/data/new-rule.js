@@ -15,7 +15,13 @@ const GROUPINGS = [
 ];
 
 export function NewRule({ did }) {
-  const [form, set] = useForm({ did: did || "", copies: "2", grouping: "DATASET", lifetime: "", comment: "" });
+  const [form, set] = useForm({
+    did: did || "",
+    copies: "2",
+    grouping: "DATASET",
+    lifetime: "",
+    comment: "",
+  });
   const [rested, setRested] = useState("*");
   const [rses, setRses] = useDraft(rested, setRested);
   const { data, error } = useAnswer("list_rses", { expression: rested.trim() }, {});
@@ -31,13 +37,25 @@ export function NewRule({ did }) {
   return html`
     <${FormDialog} title="New rule" verb="Add" onSubmit=${add}>
       <${Field} label="File or collection">
-        <input required placeholder="scope:name" spellcheck=${false} value=${form.did} onInput=${set("did")} />
+        <input
+          required
+          placeholder="scope:name"
+          spellcheck=${false}
+          value=${form.did}
+          onInput=${set("did")}
+        />
       <//>
       <${Field} label="Copies">
         <input required type="number" min="1" max="1000" value=${form.copies} onInput=${set("copies")} />
       <//>
       <${Field} label="Storage elements" hint=${error?.message ?? matching ?? "…"}>
-        <input required placeholder="tier=1&cloud=UK" spellcheck=${false} value=${rses} onInput=${(event) => setRses(event.target.value)} />
+        <input
+          required
+          placeholder="tier=1&cloud=UK"
+          spellcheck=${false}
+          value=${rses}
+          onInput=${(event) => setRses(event.target.value)}
+        />
       <//>
       <${Field} label="Keep together">
         <${Select} options=${GROUPINGS} value=${form.grouping} onChange=${set("grouping")} />

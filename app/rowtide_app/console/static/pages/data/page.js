@@ -24,25 +24,31 @@ export default { path: "data", title: "Data", key: "d", icon: icons.files, Page:
 function Data({ params, who }) {
   const status = useLoad(statusIfAny, [], { every: REFRESH_MS });
   const did = params.tab === "browse" && params.did;
-  const actions = status.data?.rses > 0 && html`<${NewButton} what="rule" dialog=${html`<${NewRule} did=${did} />`} />`;
+  const actions =
+    status.data?.rses > 0 && html`<${NewButton} what="rule" dialog=${html`<${NewRule} did=${did} />`} />`;
   const views = (status) => html`
     <${Standstill} ...${status} />
     <${Tabs} tabs=${TABS} params=${params} who=${who} status=${status} />
   `;
   return html`
     <${Page} fill title="Data" about="Files, and the rules that keep their copies." actions=${actions}>
-      <${Loaded} from=${status}>${(status) => (status?.rses ? views(status) : html`<${None} who=${who} />`)}<//>
+      <${Loaded} from=${status}
+        >${(status) => (status?.rses ? views(status) : html`<${None} who=${who} />`)}<//
+      >
     <//>
   `;
 }
 
 function statusIfAny(signal) {
-  return ask("status", {}, signal).catch((error) => (error.kind === "NotFound" ? null : Promise.reject(error)));
+  return ask("status", {}, signal).catch((error) =>
+    error.kind === "NotFound" ? null : Promise.reject(error),
+  );
 }
 
 function Standstill({ is_paused, has_worker }) {
   const why = is_paused
-    ? html`Data management is paused, so nothing moves. An admin ends that with <code>rowtide data resume</code>.`
+    ? html`Data management is paused, so nothing moves. An admin ends that with
+        <code>rowtide data resume</code>.`
     : !has_worker && "No worker is running, so nothing moves.";
   return why && html`<div class="notices"><${Notice} tone="warning" role="status">${why}<//></div>`;
 }

@@ -16,7 +16,10 @@ const TONES = {
 };
 
 export function size(bytes) {
-  const power = Math.max(0, UNITS.findLastIndex((_, each) => Number(bytes) >= 999.5 * 1024 ** (each - 1)));
+  const power = Math.max(
+    0,
+    UNITS.findLastIndex((_, each) => Number(bytes) >= 999.5 * 1024 ** (each - 1)),
+  );
   return `${compact(Number(bytes) / 1024 ** power)} ${UNITS[power]}`;
 }
 
@@ -28,7 +31,11 @@ export const stateColumn = (stateOf = ({ state }) => state) => ({
     html`<${State} state=${stateOf(row).toLowerCase().replace("_", " ")} tone=${toneOf(stateOf(row))} />`,
 });
 
-export const sizeColumn = { label: "Size", class: "number unbroken optional", cell: ({ bytes }) => size(bytes) };
+export const sizeColumn = {
+  label: "Size",
+  class: "number unbroken optional",
+  cell: ({ bytes }) => size(bytes),
+};
 
 export function Did({ did }) {
   return html`<a class="did" href=${href("data", { tab: "browse", did })}>${did}</a>`;

@@ -27,7 +27,10 @@ export const explain = (id, did) => showDialog(html`<${Explanation} id=${id} did
 export function Rules({ status, params: { state = "" } }) {
   const rules = useFirst("list_rules", { state });
   const label = (each) => (each === "OK" ? each : capitalised(each.toLowerCase()));
-  const options = [["", "All"], ...STATES.map((each) => [each, `${label(each)} ${whole(status.rules[each] ?? 0)}`])];
+  const options = [
+    ["", "All"],
+    ...STATES.map((each) => [each, `${label(each)} ${whole(status.rules[each] ?? 0)}`]),
+  ];
   const none = state
     ? html`<${Empty} title="No rule is in that state" />`
     : html`<${Empty} title="No rules yet" icon=${icons.replica}>
@@ -35,7 +38,12 @@ export function Rules({ status, params: { state = "" } }) {
       <//>`;
   return html`
     <div class="toolbar states">
-      <${Choice} label="State" options=${options} value=${state} onChange=${(state) => setParams({ state })} />
+      <${Choice}
+        label="State"
+        options=${options}
+        value=${state}
+        onChange=${(state) => setParams({ state })}
+      />
     </div>
     <div class="page-body">
       <${FirstPage}
@@ -60,7 +68,15 @@ function Terms({ did, copies, rses, state, error }) {
   `;
 }
 
-function Progress({ state, copies, locks_ok, locks_replicating, locks_stuck, files_pending, files_unplaced }) {
+function Progress({
+  state,
+  copies,
+  locks_ok,
+  locks_replicating,
+  locks_stuck,
+  files_pending,
+  files_unplaced,
+}) {
   const all = locks_ok + locks_replicating + locks_stuck + copies * files_unplaced;
   const pending = files_pending ? `, and ${counted(files_pending, "file")} to look at` : "";
   return html`

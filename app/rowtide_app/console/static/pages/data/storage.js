@@ -12,14 +12,21 @@ const NEARLY_FULL = 0.9;
 
 const ELEMENTS = [
   { label: "Name", cell: (row) => html`<${Element} ...${row} />` },
-  { label: "Fill", class: "use", cell: ({ bytes, capacity }) => html`<${Fill} bytes=${bytes} limit=${capacity} />` },
+  {
+    label: "Fill",
+    class: "use",
+    cell: ({ bytes, capacity }) => html`<${Fill} bytes=${bytes} limit=${capacity} />`,
+  },
   { label: "Copies", class: "number optional", cell: ({ files }) => whole(files) },
   { label: "State", class: "optional", cell: (row) => html`<${State} ...${stateOf(row)} />` },
 ];
 
 const SHARES = [
   { label: "Account", cell: ({ account }) => legible(account) },
-  { label: "At", cell: ({ rses, is_total }) => html`${rses} ${is_total && html`<span class="tag">in total</span>`}` },
+  {
+    label: "At",
+    cell: ({ rses, is_total }) => html`${rses} ${is_total && html`<span class="tag">in total</span>`}`,
+  },
   { label: "Use", class: "use", cell: ({ bytes, quota }) => html`<${Fill} bytes=${bytes} limit=${quota} />` },
   { label: "Copies under rules", class: "number optional", cell: ({ files }) => whole(files) },
 ];
@@ -45,7 +52,11 @@ export function Storage({ status, params: { text = "" }, who }) {
     <div class="page-body">
       <dl class="figures">
         ${figures.map(
-          ([title, value]) => html`<div class="figure"><dt>${title}</dt><dd class="figure-value unbroken">${value}</dd></div>`,
+          ([title, value]) =>
+            html`<div class="figure">
+              <dt>${title}</dt>
+              <dd class="figure-value unbroken">${value}</dd>
+            </div>`,
         )}
       </dl>
       <${FirstPage}
@@ -77,7 +88,9 @@ function Element({ rse, type, url, attributes }) {
   const tags = [type.toLowerCase(), ...Object.entries(attributes).map((pair) => legible(pair.join("=")))];
   return html`
     <div class="entry">
-      <div class="row wrap"><strong>${rse}</strong>${tags.map((tag) => html`<span class="tag">${tag}</span>`)}</div>
+      <div class="row wrap">
+        <strong>${rse}</strong>${tags.map((tag) => html`<span class="tag">${tag}</span>`)}
+      </div>
       ${url && html`<p class="muted small optional">${legible(url)}</p>`}
     </div>
   `;
@@ -92,5 +105,7 @@ function Fill({ bytes, limit }) {
 function stateOf({ can_read, can_write, can_delete, resting_until }) {
   if (Date.parse(resting_until) > Date.now()) return { state: "unreachable", tone: "bad" };
   const closed = [!can_read && "reading", !can_write && "writing", !can_delete && "deleting"].filter(Boolean);
-  return closed.length ? { state: `no ${closed.join(" or ")}`, tone: "warning" } : { state: "open", tone: "good" };
+  return closed.length
+    ? { state: `no ${closed.join(" or ")}`, tone: "warning" }
+    : { state: "open", tone: "good" };
 }

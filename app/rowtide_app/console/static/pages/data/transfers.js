@@ -26,7 +26,9 @@ const RUNNING = [
     label: "Progress",
     class: "use",
     cell: ({ copied_bytes, bytes }) =>
-      html`<${Meter} part=${copied_bytes} all=${bytes} tone="busy">${size(copied_bytes)} of ${size(bytes)}<//>`,
+      html`<${Meter} part=${copied_bytes} all=${bytes} tone="busy"
+        >${size(copied_bytes)} of ${size(bytes)}<//
+      >`,
   },
   { label: "Started", class: "optional", cell: ({ started_at }) => html`<${When} time=${started_at} />` },
 ];
