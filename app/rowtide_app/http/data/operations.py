@@ -35,7 +35,7 @@ class Glance(BaseModel, extra="forbid"):
 
 
 class _Heartbeat(BaseModel):
-    seconds: float | None = Field(ge=0.05, le=3600, alias=wire.HEARTBEAT)
+    seconds: float | None = Field(ge=0.05, le=3600, validation_alias=wire.HEARTBEAT)
 
 
 def _route(operation: Operation[..., Any]) -> Callable[[Request], Awaitable[Response]]:
