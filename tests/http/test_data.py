@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 import json
+import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -11,6 +13,7 @@ import threading
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -172,6 +175,20 @@ def test_curl_uploads_with_no_checksum_and_gets_an_attachment(site, tmp_path):
         'content-disposition: attachment; filename="page.html"',
         "x-content-type-options: nosniff",
     } < set(head)
+
+
+def test_the_manual_s_example_runs(site, tmp_path):
+    require(shutil.which("curl"), "curl")
+    manual = (Path(__file__).parents[2] / "docs/http.md").read_text()
+    [api], [example] = (
+        re.findall(r"^api\(\).*\n", manual, re.M),
+        re.findall(r"```bash\n(.*?)```", manual, re.S),
+    )
+    (tmp_path / "hits.csv").write_text("1,2")
+    script = api + example.replace("/srv/stores", str(tmp_path))
+    environment = os.environ | {"ROWTIDE_URL": site.server.url, "ROWTIDE_TOKEN": site.server.token}
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "copy.csv").read_text() == "1,2"
 
 
 def test_an_upload_is_held_to_its_declared_size_and_that_to_quota(site):

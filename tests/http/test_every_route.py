@@ -162,7 +162,7 @@ FUZZED = {
     "any names": ("", "--exclude-path-regex", "^/v1/data/"),
     "real names": ('table = "payroll"\nsubject = "bonus"', "--include-path-regex", "{(table|subject)}"),
     "data": (
-        f'did = "{data_requests.FILE}"\nrse = "A"',
+        f'did = "{data_requests.FILE}"\nrse = "A"\n"body.did" = "{data_requests.FILE}"\n"body.rse" = "A"',
         "--include-path-regex",
         "^/v1/data/",
     ),
