@@ -41,7 +41,6 @@ def rows(console, title):
 
 
 def test_with_no_catalog_it_says_how_to_begin(console):
-    console.expect_failed_requests("404")
     console.follow_link("Data")
     console.shows("rowtide data rse add")
     expect(console.button("New rule")).to_have_count(0)

@@ -233,6 +233,7 @@ def test_every_page_suits_an_account_with_no_grants_and_then_one_with_few(visito
         "No logs to see",
         nothing,
         "Only an admin sees policies",
+        "An admin must first add a storage element",
         "No accounts are kept here yet",
         "Nothing is in suspense",
         "Your account",
@@ -271,7 +272,7 @@ def test_keys_reach_every_page_which_fits_a_phone_and_the_theme_is_kept(visitor,
     visitor.log_in(server.token)
     page = visitor.page
     page.set_viewport_size({"width": 390, "height": 844})
-    for key, title in zip("otpsejlcbua", PAGES, strict=True):
+    for key, title in zip("otpsejlcdbua", PAGES, strict=True):
         page.get_by_role("main").press("g")
         page.keyboard.press(key)
         expect(page.get_by_role("heading", level=1)).to_have_text(title)

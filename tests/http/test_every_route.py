@@ -35,6 +35,7 @@ NEEDS_NO_GRANT = {
     "GET /v1/accounting/reports/usage",
     "GET /v1/accounting/reports/balances",
     "GET /v1/subscriptions",
+    "GET /v1/data",
     "POST /v1/data/list_rses",
     "POST /v1/data/list_rules",
     "POST /v1/data/list_scopes",
@@ -173,11 +174,13 @@ FUZZED = {
 @pytest.mark.usefixtures("call")
 def test_schemathesis_finds_no_server_error(server, tmp_path, part):
     names, *paths = FUZZED[part]
+    # Trying each bound of each of the operations' many fields would double the time of this file.
+    phases = "examples,fuzzing" if part == "data" else "examples,coverage,fuzzing"
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{names}")
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {server.token}", "--checks", "not_a_server_error"),
-        *("--phases", "examples,coverage,fuzzing", "--max-examples", "10", "--seed", "1"),
+        *("--phases", phases, "--max-examples", "10", "--seed", "1"),
         *paths,
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -1,3 +1,4 @@
+import { requestJson } from "../../api/http.js";
 import { useLoad } from "../../lib/hooks.js";
 import { html } from "../../lib/preact.js";
 import { Tabs } from "../../ui/controls.js";
@@ -39,10 +40,9 @@ function Data({ params, who }) {
   `;
 }
 
-function statusIfAny(signal) {
-  return ask("status", {}, signal).catch((error) =>
-    error.kind === "NotFound" ? null : Promise.reject(error),
-  );
+async function statusIfAny(signal) {
+  const { has_catalog } = await requestJson("data", { signal });
+  return has_catalog ? ask("status", {}, signal) : null;
 }
 
 function Standstill({ is_paused, has_worker }) {
