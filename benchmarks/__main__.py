@@ -243,10 +243,10 @@ def _on_catalog(title: str, logs: dict[str, str], population: Population, times:
     waits = "First transfer, median ms", "Slowest"
     header(f"{times} times the mix, {title}", *rates, "Most owed, by quarter", *waits, "Cores", "MB")
     copied, thinned = emulator.datasets_for(times)
-    queued, drained = population.realise(200, "DISK"), {}
-    sources = population.realise(copied, "DISK")
+    queued, drained = population.realise(200), {}
+    sources = population.realise(copied)
     for name, log in logs.items():
-        cached = population.realise(thinned, "DISK", "CACHE")
+        cached = population.realise(thinned)
         population.attach(log)
         mix = alone(emulator.mix, log, population.folder, times, sources, cached)
         owed, seconds = ", ".join(f"{each:,}" for each in mix.backlogs), mix.first_transfer

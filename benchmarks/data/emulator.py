@@ -54,7 +54,7 @@ def working(log: str) -> Iterator[tuple[rowtide.Connection, DataManager, psutil.
     words = [sys.executable, "-m", "rowtide_app", "--url", log, "worker"]
     with subprocess.Popen(words) as worker, rowtide.connect(log) as db:
         try:
-            _until(lambda: {row["state"] for row in db.execute("FROM system.agents")} == {"running"})
+            _until(lambda: {row["state"] for row in db.execute("SHOW LINEAGE")} == {"running"})
             yield db, DataManager(db), psutil.Process(worker.pid)
         finally:
             worker.terminate()
@@ -77,15 +77,12 @@ def mix(log: str, folder: Path, times: int, copied: Sequence[Dataset], thinned: 
 
     def add_rule(number: int) -> None:
         dataset, called = copied[number], datetime.now(UTC)
-        terms = {"lifetime": LIFETIME, "purge": True, "sources": "role=DISK"}
-        rule = data.add_rule(dataset.did, copies=1, rses="role=SCRATCH", **terms)
+        rule = data.add_rule(dataset.did, copies=1, rses="role=SCRATCH", lifetime=LIFETIME, purge=True)
         asked[rule.id] = called
 
     def download(number: int) -> None:
         dataset = copied[-1 - number]
-        downloaded.append(
-            (len(data.download(dataset.did, folder / "out", rse=dataset.rse("DISK"))), time.monotonic())
-        )
+        downloaded.append((len(data.download(dataset.did, folder / "out")), time.monotonic()))
         shutil.rmtree(folder / "out")
 
     def upload(number: int) -> None:
@@ -168,9 +165,7 @@ def drain(log: str, datasets: Sequence[Dataset]) -> tuple[float, float]:
             "deletion-done": lambda: _is_scratch_empty(data),
         }
         data.pause()
-        rules = [
-            data.add_rule(each.did, copies=1, rses="role=SCRATCH", sources="role=DISK") for each in datasets
-        ]
+        rules = [data.add_rule(each.did, copies=1, rses="role=SCRATCH") for each in datasets]
         transfers = rate("transfer-done")
         for rse in data.list_rses("role=SCRATCH"):
             assert not data.check(rse.rse).findings

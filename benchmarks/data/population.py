@@ -128,8 +128,8 @@ class Population:
         yield f"INSERT INTO metadata_keys VALUES ('{SCOPE}', 'run', 'number')"
         yield "UPDATE rses SET files = usage.files, bytes = usage.bytes FROM usage WHERE usage.rse = rses.rse"
 
-    def realise(self, count: int, *roles: str) -> list[Dataset]:
-        """So many datasets that nothing has used, from all over the catalog, with real copies at these."""
+    def realise(self, count: int) -> list[Dataset]:
+        """So many datasets that nothing has used, from all over the catalog, with both their copies real."""
         assert self._taken + count <= self.datasets, "The catalog is too small for this workload."
         datasets = [Dataset(n * 7919 % self.datasets) for n in range(self._taken, self._taken + count)]
         self._taken += count
@@ -138,7 +138,7 @@ class Population:
             for did in dataset.files:
                 digest = digest_of([content := os.urandom(FILE_BYTES)])
                 sums.append({"name_": did, "adler32": digest.adler32, "md5": digest.md5})
-                for role in roles:
+                for role in ("DISK", "CACHE"):
                     path = self.folder / dataset.rse(role) / stored_path(did, HASH)
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content)

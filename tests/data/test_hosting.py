@@ -47,6 +47,10 @@ def stocked(db, folder, catalog=None):
     return data
 
 
+def application(db):
+    return next(row for row in db.execute("SHOW LINEAGE") if row["kind"] == "application")
+
+
 def test_with_no_worker_a_change_is_published_by_its_caller_and_waiting_does_the_work(db, tmp_path):
     data = stocked(db, tmp_path)
     assert sql(db, "SELECT name, bytes FROM data.files ORDER BY name") == [("f0", 1), ("f1", 2), ("f2", 4)]
@@ -60,22 +64,14 @@ def test_with_no_worker_a_change_is_published_by_its_caller_and_waiting_does_the
         db.execute("DELETE FROM data.files")
 
 
-def test_agents_wake_on_events_and_are_shown(db, url, tmp_path):
+def test_agents_wake_on_events(db, url, tmp_path):
     data = stocked(db, tmp_path)
     never_by_the_clock = (
         "import rowtide_agents.applications.duty as duty, rowtide_agents.applications.relay as relay;"
         "duty._LONGEST_SLEEP_SECONDS = relay._UNPROMPTED_SECONDS = 10**6;"
     )
-    names = {
-        f"{each}(data)" for each in ("judge", "transmogrifier", "conveyor", "reaper", "undertaker", "meter")
-    }
     with working(url, never_by_the_clock), db.continuous("SELECT type FROM data.events") as events:
-        until(
-            lambda: (
-                names
-                <= {row["name"] for row in db.execute("FROM system.agents") if row["state"] == "running"}
-            )
-        )
+        until(lambda: application(db)["state"] == "running")
         data.add_subscription("all", filter={}, rules=[{"copies": 1, "rses": "B"}], retroactive=True)
         next(change for change in events if change.row["type"] == "rule-ok")
         data.pause()
@@ -257,3 +253,15 @@ def test_storage_is_charged_to_an_allocation_by_the_day_and_only_once(db, url, t
         )
         assert days == [(began.date(), 6), (began.date() + timedelta(days=1), 24)]
     assert sql(db, "SELECT balance FROM accounting.balances WHERE allocation = 'disks'") == [(Decimal(70),)]
+
+
+def test_an_agent_that_fails_is_shown_and_stops_no_other(db, url, tmp_path):
+    data = stocked(db, tmp_path)
+    data.charge_to("admin", "physics")
+    db.execute("DROP DATABASE accounting CASCADE")
+    data.charge_now()
+    with working(url):
+        assert "accounting" in until(lambda: application(db)["error"])
+        assert data.wait(data.add_rule("s:all", copies=2, rses="*").id, timeout=60).state == "OK"
+        db.execute("CREATE APPLICATION accounting")
+        until(lambda: sql(db, "SELECT machine FROM accounting.jobs WHERE machine = 'A'"))

@@ -45,7 +45,7 @@ class OwnDatabase(Protocol):
         """Make it, or take over one that is there and put all its rows in the outbox. It may be run again."""
 
     def unpublished(self, position: str) -> Unpublished:
-        """The next of the outbox's changes. The first position is empty. One from another history is refused."""
+        """Its next changes. The first position is empty, and one from another history is refused."""
 
     def forget(self, position: str) -> None:
         """The changes up to here are in the log."""

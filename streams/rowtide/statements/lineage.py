@@ -104,8 +104,10 @@ class _Graph:
         for application in self._catalog.applications.all():
             read = (*application.streams.values(), *application.references.values())
             node = _Node("application", application.name, [_bare(table).id for table in read])
-            agent = agents.get(application.agent_id)
-            yield node._replace(state=agent.state, lag=agent.lag, error=agent.error) if agent else node
+            ids = [application.agent_id, *(application.duty(each).agent_id for each in application.duties)]
+            found = [agents[each] for each in ids if each in agents]
+            agent = min(found, key=lambda each: (not each.error, each.state == "running"), default=None)
+            yield node._replace(state=agent.state, lag=found[0].lag, error=agent.error) if agent else node
 
     def connectors(self, statuses: Sequence[Status]) -> Iterator[_Node]:
         for connector, state, backlog, error in statuses:
