@@ -265,3 +265,20 @@ def test_an_agent_that_fails_is_shown_and_stops_no_other(db, url, tmp_path):
         assert data.wait(data.add_rule("s:all", copies=2, rses="*").id, timeout=60).state == "OK"
         db.execute("CREATE APPLICATION accounting")
         until(lambda: sql(db, "SELECT machine FROM accounting.jobs WHERE machine = 'A'"))
+
+
+def test_the_tables_need_not_grow_for_ever(db, url, tmp_path):
+    data = stocked(db, tmp_path)
+    rule = data.wait(data.add_rule("s:all", copies=1, rses="B", purge=True).id, timeout=60)
+    assert sql(db, "SELECT state, count(*) FROM data.transfers GROUP BY state") == [("DONE", 3)]
+    data.remove_rule(rule.id, now=True)
+    work_until_idle(url)
+    assert sql(db, "FROM data.transfers") == []
+    assert sql(db, "SELECT count(*) FROM data.transfers WHERE state = 'DONE'", kind="history") == [(3,)]
+    with pytest.raises(rowtide.QueryError, match="cannot be altered, but for its history_retention"):
+        db.execute("ALTER TABLE data.files SET (latest_retention = '1 hour')")
+    db.execute("ALTER TABLE data.files SET (history_retention = '1 ms')")
+    data.set_lifetime("s:f0", "1 day")
+    work_until_idle(url)
+    assert sql(db, "FROM data.files", kind="history") == []
+    assert_published(db)

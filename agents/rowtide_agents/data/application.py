@@ -37,8 +37,8 @@ DATA = Service(
             partial(Clerk, transmogrifier.due, transmogrifier.act),
             ["files", "collections", "metadata", "subscriptions", "events"],
         ),
-        "conveyor": Post(Conveyor, ["transfers", "events"], rest_seconds=0.05),
-        "reaper": Post(Reaper, ["replicas", "rses", "events"], rest_seconds=0.1),
+        "conveyor": Post(Conveyor, ["transfers", "events"], rest_seconds=0.1),
+        "reaper": Post(Reaper, ["replicas", "rses", "events"], rest_seconds=0.25),
         "undertaker": Post(
             partial(Clerk, undertaker.due, undertaker.act), ["files", "collections", "events"]
         ),

@@ -51,7 +51,9 @@ T = TypeVar("T")
 AnyPath = str | os.PathLike[str]
 
 
-def _method(operation: Operation[P, T]) -> Callable[Concatenate["DataManager", P], T]:
+def _method(operation: Operation[P, T]) -> Callable[..., T]:
+    """Its parameters are checked when it is called, since they take text for sizes and lengths of time."""
+
     def method(self: "DataManager", /, *arguments: P.args, **keywords: P.kwargs) -> T:
         given = operation.bind(*arguments, **keywords)
         return self._run(lambda desk: desk.perform(operation, given), changes=operation.writes)

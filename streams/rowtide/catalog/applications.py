@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rowtide.catalog.journal import Draft, Journal
@@ -160,9 +161,16 @@ class ApplicationEntries:
             )
 
     def refuse_altering(self, table: Table, definition: TableDefinition) -> None:
-        """Inputs may gain columns and checks."""
-        if self.writer_of(table):
-            raise QueryError(f"An agent keeps {table.name}, which cannot be altered.")
+        """Inputs may gain columns and checks. The copy of a database may lose its history."""
+        if application := self.writer_of(table):
+            now = table.definition
+            retained = now.options.model_copy(
+                update={"history_retention": definition.options.history_retention}
+            )
+            if application.has_database and definition == replace(now, options=retained):
+                return
+            only = ", but for its history_retention" * application.has_database
+            raise QueryError(f"An agent keeps {table.name}, which cannot be altered{only}.")
         if self._is_part(self._journal.get(_key(table.name.database)), table.name):
             kept = {(each.name, each.sql_type, each.nullable) for each in definition.schema.columns}
             first = table.versions[0].definition

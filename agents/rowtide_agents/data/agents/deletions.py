@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from rowtide.errors import Error
 from rowtide_agents.data.agents.rounds import earliest, soonest
 from rowtide_agents.data.catalog.mapping import EPOCH
-from rowtide_agents.data.catalog.rows import File, Replica, Reservation, Rse
+from rowtide_agents.data.catalog.rows import File, Replica, Reservation, Rse, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.checksums import Digest
 from rowtide_agents.data.depots import Depot, depot_of
@@ -202,4 +202,6 @@ def record(work: Work, deletions: Sequence[Deletion]) -> None:
                 replica.busy_until = None
             else:
                 holding.end_deleting(rse)
+                if rse not in holding.replicas:
+                    work.retract(Transfer(replica.did, rse, "DONE", 0, "", 0, work.now, work.now))
                 work.tell("deletion-done" if deletion.was_there else "deletion-not-found", **facts)

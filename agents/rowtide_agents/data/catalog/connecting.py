@@ -77,7 +77,9 @@ class Connections:
                 f"The file catalog is not at {self._file}. Every worker, server and direct connection must "
                 "see that file. On several machines, keep the catalog in PostgreSQL."
             )
-        connection = sqlite3.connect(self._file, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._file, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=64
+        )
         connection.executescript(_SQLITE_SETTINGS)
         return connection
 

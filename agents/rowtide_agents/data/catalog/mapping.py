@@ -19,6 +19,18 @@ _MICROSECOND = timedelta(microseconds=1)
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
+def _micros(moment: datetime) -> int:
+    return (moment - EPOCH) // _MICROSECOND
+
+
+def _moment(micros: int) -> datetime:
+    return EPOCH + _MICROSECOND * micros
+
+
+def _json(value: Any) -> str:
+    return to_json(value).decode()
+
+
 class Moment(sa.TypeDecorator[datetime]):
     """Microseconds since the epoch, which SQLite keeps in a third of the space of text."""
 
@@ -26,10 +38,10 @@ class Moment(sa.TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> int | None:
-        return None if value is None else (value - EPOCH) // _MICROSECOND
+        return None if value is None else _micros(value)
 
     def process_result_value(self, value: int | None, dialect: sa.Dialect) -> datetime | None:
-        return None if value is None else EPOCH + _MICROSECOND * value
+        return None if value is None else _moment(value)
 
 
 class Json(sa.TypeDecorator[Any]):
@@ -37,7 +49,7 @@ class Json(sa.TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str:
-        return to_json(value).decode()
+        return _json(value)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return value and from_json(value)
@@ -47,16 +59,19 @@ class _Type(NamedTuple):
     stored: Any
     published: str
     arrow: pa.DataType
+    read: Callable[[Any], Any] | None = None
+    write: Callable[[Any], Any] | None = None
+    """From and to what the driver has."""
 
 
 _TYPES: dict[Any, _Type] = {
     str: _Type(TEXT, "TEXT", pa.string()),
     int: _Type(sa.BigInteger(), "BIGINT", pa.int64()),
     float: _Type(sa.Double(), "DOUBLE", pa.float64()),
-    bool: _Type(sa.Boolean(), "BOOLEAN", pa.bool_()),
-    datetime: _Type(Moment(), "TIMESTAMPTZ", pa.timestamp("us", "UTC")),
-    list[str]: _Type(Json(), "TEXT[]", pa.list_(pa.string())),
-    dict[str, str]: _Type(Json(), "MAP(TEXT, TEXT)", pa.map_(pa.string(), pa.string())),
+    bool: _Type(sa.Boolean(), "BOOLEAN", pa.bool_(), bool),
+    datetime: _Type(Moment(), "TIMESTAMPTZ", pa.timestamp("us", "UTC"), _moment, _micros),
+    list[str]: _Type(Json(), "TEXT[]", pa.list_(pa.string()), from_json, _json),
+    dict[str, str]: _Type(Json(), "MAP(TEXT, TEXT)", pa.map_(pa.string(), pa.string()), from_json, _json),
 }
 
 
@@ -91,6 +106,8 @@ class Layout:
         self.arrow = arrow_schema(kind)
         self.values_of = _tuple_getter(self.columns)
         self.key_of = _tuple_getter(key)
+        self.readers = [each.read for each, _ in types.values()]
+        self.writers = [each.write for each, _ in types.values()]
         self._types = types
         columns = [sa.Column(column, each.stored, nullable=null) for column, (each, null) in types.items()]
         # Rows with no key are only published.

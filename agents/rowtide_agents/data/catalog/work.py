@@ -10,9 +10,8 @@ from random import Random
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from rowtide_agents.data.catalog import outbox
+from rowtide_agents.data.catalog import bulk, outbox
 from rowtide_agents.data.catalog.mapping import Layout, R, Row
 from rowtide_agents.data.catalog.rows import Collection, Event, Rse, Rule, Usage
 
@@ -54,7 +53,9 @@ class Work:
         held: dict[Key, R | None] = self._held[kind]
         if key not in held:
             held[key] = None
-            for values in self._connection.execute(_by_key(kind.layout), _named_key(kind.layout, key)):
+            for values in self._connection.execute(
+                _by_key(kind.layout), dict(zip(kind.layout.key, key, strict=True))
+            ):
                 self._saved[kind][key], held[key] = tuple(values), kind(*values)
         return held[key]
 
@@ -69,13 +70,11 @@ class Work:
     ) -> list[R]:
         self._flush(kind)
         query = kind.layout.table.select().where(*where).order_by(*order).limit(limit)
-        return self._hold(kind, self._connection.execute(query))
+        return self._hold(kind, self._connection.execute(query).all())
 
     def among(self, kind: type[R], column: str, values: Iterable[str]) -> list[R]:
         self._flush(kind)
-        found = (
-            self._connection.execute(_among(kind.layout, column), {"some": each}) for each in pages(values)
-        )
+        found = (bulk.among(self._connection, kind.layout, column, page) for page in pages(values))
         return [row for each in found for row in self._hold(kind, each)]
 
     def held(self, kind: type[R]) -> list[R]:
@@ -109,6 +108,10 @@ class Work:
         layout = row.layout
         self._unpublished[layout][layout.key_of(row) or object()] = layout.values_of(row), False
 
+    def retract(self, row: Row) -> None:
+        """Delete from the log what `conclude` has left there. Only the key counts."""
+        self._unpublished[row.layout][row.layout.key_of(row)] = row.layout.values_of(row), True
+
     def tell(self, type: str, **details: Any) -> None:
         self.publish(Event(self.now, type, **details))
 
@@ -138,9 +141,8 @@ class Work:
             self._connection.execute(outbox.STATE.update(), {"position": self._position})
         return bool(self._position > self._first_position)
 
-    def _hold(self, kind: type[R], found: Found) -> list[R]:
+    def _hold(self, kind: type[R], every: Sequence[Sequence[Any]]) -> list[R]:
         held, saved, key_of, rows = self._held[kind], self._saved[kind], kind.layout.key_of, []
-        every = found.all()
         for values, row in zip(every, starmap(kind, every), strict=True):
             key = key_of(row)
             if held.get(key) is None:
@@ -156,16 +158,16 @@ class Work:
             if row is not None:
                 if (values := values_of(row)) != saved.get(key):
                     saved[key], news[key] = values, (values, False)
-                    written.append(dict(zip(layout.columns, values, strict=True)))
+                    written.append(values)
             elif key in saved:
-                removed.append(_named_key(layout, key))
+                removed.append(key)
                 last = saved.pop(key)
                 if (layout, key) not in self._left_published:
                     news[key] = last, True
         if removed:
-            self._connection.execute(_delete(kind.layout), removed)
+            bulk.delete(self._connection, layout, removed)
         if written:
-            self._connection.execute(_upsert(kind.layout, self.dialect), written)
+            bulk.upsert(self._connection, layout, written)
 
     def _post(self, *, ends_transaction: bool) -> None:
         entries = [
@@ -181,32 +183,6 @@ class Work:
             self._connection.execute(outbox.OUTBOX.insert(), entries)
 
 
-def _named_key(layout: Layout, key: Key) -> dict[str, Any]:
-    return dict(zip(layout.key, key, strict=True))
-
-
-def _has_key(layout: Layout) -> list[Any]:
-    return [layout.table.c[name] == sa.bindparam(name) for name in layout.key]
-
-
 @cache
 def _by_key(layout: Layout) -> sa.Executable:
-    return layout.table.select().where(*_has_key(layout))
-
-
-@cache
-def _among(layout: Layout, column: str) -> sa.Executable:
-    return layout.table.select().where(layout.table.c[column].in_(sa.bindparam("some", expanding=True)))
-
-
-@cache
-def _delete(layout: Layout) -> sa.Executable:
-    return layout.table.delete().where(*_has_key(layout))
-
-
-@cache
-def _upsert(layout: Layout, dialect: str) -> sa.Executable:
-    insert = sqlite.insert(layout.table) if dialect == "sqlite" else postgresql.insert(layout.table)
-    if others := {name: insert.excluded[name] for name in layout.columns if name not in layout.key}:
-        return insert.on_conflict_do_update(index_elements=layout.key, set_=others)
-    return insert.on_conflict_do_nothing()
+    return layout.table.select().where(*(layout.table.c[name] == sa.bindparam(name) for name in layout.key))
