@@ -359,8 +359,16 @@ class History:
         with self.rig.catalog.writing() as work:
             round.deletions, round.marked_at = deletions.mark(work, round.deletions), work.now
         states = {each.did: self.rows.replicas[each.did, each.depot.name].state for each in round.deletions}
+        if round.deletions and self.chance(0.3):
+            self._want(self.pick(round.deletions))
         round.trusted = {did for did, state in states.items() if state in ("AVAILABLE", "BEING_DELETED")}
         return "delete"
+
+    def _want(self, deletion):
+        """A rule asks for the very copy that is about to be deleted."""
+        self.rows = invariants.snapshot(self.rig)
+        self.ask("add_rule", deletion.did, copies=1, rses=deletion.depot.name, lifetime=600, by=self.rig)
+        self.rig.convey()
 
     def _delete(self, round):
         for deletion in round.deletions:

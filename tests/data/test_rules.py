@@ -87,6 +87,21 @@ def test_a_quota_must_be_more_than_is_needed_and_a_total_or_a_capacity_as_much(g
     assert grid.places(ana.add_rule("s:d", copies=2, rses="A|B")) == ["A", "B"]
 
 
+def test_a_store_that_is_full_of_cached_copies_says_how_to_clear_them(grid):
+    grid.update_rse("A", capacity=100)
+    rule = grid.add_rule("s:d", copies=1, rses="A")
+    grid.settle()
+    with refused(grid, LimitExceeded, r"needs 50 B\.$"):
+        grid.upload("s:f", "A", 50)
+    grid.remove_rule(rule.id, now=True)
+    grid.settle()
+    with refused(grid, LimitExceeded, "a larger min_free would clear its cache"):
+        grid.upload("s:f", "A", 50)
+    grid.update_rse("A", min_free=50)
+    grid.settle()
+    assert grid.upload("s:f", "A", 50).is_new
+
+
 def test_a_rule_takes_over_an_upload_and_is_not_charged_for_it_twice(grid):
     grid.set_quota("admin", "HOME", 101)
     grid.add_rule("s:d", copies=1, rses="HOME")

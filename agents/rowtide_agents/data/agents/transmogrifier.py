@@ -98,14 +98,12 @@ def _match(work: Work, subscriptions: Sequence[Subscription], rows: Sequence[Fil
 def _make_rules(work: Work, subscription: Subscription, match: Match) -> None:
     """One template that cannot be met yet does not keep the others waiting."""
     top = work.get(Collection, match.did) or work.one(File, match.did)
-    is_split, templates = (
-        Filter.model_validate_json(subscription.filter).split_rule,
-        TEMPLATES.validate_json(subscription.rules),
-    )
+    make = _make_split if Filter.model_validate_json(subscription.filter).split_rule else _make
+    templates = TEMPLATES.validate_json(subscription.rules)
     for number, template in enumerate(templates):
         try:
             if not match.rules_made >> number & 1:
-                (_make_split if is_split else _make)(work, subscription, template, top)
+                make(work, subscription, template, top)
                 match.rules_made |= 1 << number
         except Unplaceable as error:
             subscription.error = f"{match.did}: {error}"

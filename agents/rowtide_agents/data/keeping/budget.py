@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+import sqlalchemy as sa
+
 from rowtide.settings import shown_size
-from rowtide_agents.data.catalog.rows import Account, Quota, Usage
+from rowtide_agents.data.catalog.mapping import EPOCH
+from rowtide_agents.data.catalog.rows import Account, Quota, Replica, Usage
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.elements import Elements
 
@@ -21,6 +24,7 @@ class Budget:
         quotas = [] if ignore_quota else work.find(Quota, Quota.c.account == account)
         limits = {each.rses: each.bytes for each in quotas if not each.is_total}
         unset = None if ignore_quota or work.one(Account, account).is_admin else 0
+        self._work = work
         self._account = account
         self._limits = {rse: limits.get(rse, unset) for rse in elements.all}
         self._totals = [
@@ -46,7 +50,8 @@ class Budget:
     def obstacle(self, rse: str, need: Need) -> str | None:
         account = self._account
         if need.space > max(room := self._room[rse], 0):
-            return f"{rse} has room for {_size(room)}, and needs {_size(need.space)}"
+            remedy = " (a larger min_free would clear its cache)" if self._has_cache(rse) else ""
+            return f"{rse} has room for {_size(room)}, and needs {_size(need.space)}{remedy}"
         if self._limits[rse] == 0:
             return f"{account} has no quota at {rse}"
         if (left := self.quota_left(rse)) <= need.quota:
@@ -60,6 +65,10 @@ class Budget:
     def spend(self, rse: str, need: Need) -> None:
         self._used[rse] += need.quota
         self._room[rse] -= need.space
+
+    def _has_cache(self, rse: str) -> bool:
+        cached = Replica.c.rse == rse, Replica.c.kept_as.is_(None), Replica.c.tombstone > EPOCH
+        return bool(self._work.execute(sa.select(sa.exists().where(*cached))).scalar())
 
     def _totals_left(self, rse: str) -> list[tuple[str, int]]:
         return [

@@ -164,19 +164,13 @@ class Placer:
         reasons = sorted(filter(None, obstacles.values()))
         if len(obstacles) - len(reasons) < count:
             rule = self._rule
-            reasons += [
-                f"{rse} is closed to writing" for rse, each in self.allowed.items() if not each.can_write
-            ]
-            weighed = (
-                rse
-                for rse, each in self.allowed.items()
-                if rule.weight and rule.weight not in each.attributes
-            )
-            reasons += [f"{rse} has no attribute {rule.weight}" for rse in weighed]
-            if not reasons:
-                reasons = [
-                    f"it matches {f'only {_listed(self.allowed)}' if self.allowed else 'no storage element'}"
-                ]
+            for rse, each in self.allowed.items():
+                if not each.can_write:
+                    reasons.append(f"{rse} is closed to writing")
+                elif rule.weight and rule.weight not in each.attributes:
+                    reasons.append(f"{rse} has no attribute {rule.weight}")
+            matched = f"only {_listed(self.allowed)}" if self.allowed else "no storage element"
+            reasons = reasons or [f"it matches {matched}"]
             more = f"; and {len(reasons) - _MOST_REASONS} more" if len(reasons) > _MOST_REASONS else ""
             raise Unplaceable(
                 f"{rule.rses} cannot hold {_copies(rule.copies)}: {'; '.join(reasons[:_MOST_REASONS])}{more}."

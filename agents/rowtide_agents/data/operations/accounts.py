@@ -63,10 +63,8 @@ def list_usage(work: Work, actor: Actor, account: Word | None = None) -> list[Sh
     names = [each for each in names if not account or each == _name(actor, account)]
     elements, shares = Elements(work), []
     for name in sorted(names):
-        owner, used = (
-            work.one(Account, name),
-            {each.rse: each for each in work.among(Usage, "account", [name])},
-        )
+        owner = work.one(Account, name)
+        used = {each.rse: each for each in work.among(Usage, "account", [name])}
         limits = {
             (False, rse): None if owner.is_admin else 0
             for rse, each in used.items()

@@ -92,11 +92,8 @@ class Operation(Generic[P, T]):
         own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
         parameters = [each.replace(annotation=each.empty) for each in self.signature.parameters.values()]
         signature = inspect.Signature([own, *(each for each in parameters if each.name != "after")])
-        method.__name__, method.__doc__, method.__dict__["__signature__"] = (
-            self.name,
-            self.description,
-            signature,
-        )
+        method.__name__, method.__doc__ = self.name, self.description
+        method.__dict__["__signature__"] = signature
         return method
 
     def bind(self, *arguments: P.args, **keywords: P.kwargs) -> BaseModel:
