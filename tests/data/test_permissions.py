@@ -2,10 +2,10 @@
 
 import pytest
 
-from rowtide.errors import Forbidden, InputError, LimitExceeded
+from rowtide.errors import Forbidden, InputError, LimitExceeded, NotFound
 from rowtide_agents.data.operations.actor import Known
 from tests.data.invariants import refused
-from tests.data.rig import USERS
+from tests.data.rig import USERS, on_both_catalogs
 
 
 @pytest.fixture
@@ -37,14 +37,40 @@ def test_a_private_scope_shows_a_stranger_nothing(rig, rule):
             (name, ["own:d"])
             for name in ("show", "search", "list_files", "list_content", "list_replicas", "list_rules")
         ),
-        *((name, [rule.id]) for name in ("get_rule", "explain_rule", "list_locks")),
         *[("show", ["own:absent"]), ("locate", ["own:d.0"]), ("download", ["own:d.0", "A"])],
         *[("list_keys", ["own"]), ("list_replicas", []), ("attach", ["bens:d", ["own:d.0"]])],
         ("add_rule", ["own:d"], {"copies": 1, "rses": "A"}),
     )
+    for call in (ben.get_rule, ben.explain_rule, ben.list_locks, ben.remove_rule):
+        with refused(rig, NotFound, "There is no rule"):
+            call(rule.id)
     assert [each.did for each in ben.search()] == ["bens:d"]
     assert (ben.list_rules(), ben.list_usage("ana"), ben.status().rules) == ([], [], {})
     assert {each.url for each in ben.list_rses()} == {""}
+
+
+@on_both_catalogs
+@pytest.mark.parametrize("private", ["own", "the.other"])
+def test_a_public_collection_does_not_name_its_private_members(rig, rule, private):
+    rig.add_scope("the.other")
+    rig.upload("s:open", "A", dataset="s:d")
+    rig.add_container("s:box")
+    rig.attach("s:box", ["s:d"])
+    rig.set_quota("ben", "B", 100)
+    rule = (ben := rig.user("ben")).add_rule("s:box", copies=1, rses="B")
+    rig.upload(f"{private}:secret", "A", dataset="s:d")
+    rig.settle(but=["conveyor"])
+    for listing in (ben.list_content("s:d"), ben.list_locks(rule.id), ben.list_transfers()):
+        assert [each.did for each in listing] == ["s:open"]
+    assert ben.explain_rule(rule.id).sentences[1:] == ["s:box holds data of a scope that ben may not read."]
+    assert_forbidden(
+        rig,
+        ben,
+        *[("list_files", ["s:box"]), ("list_replicas", ["s:d"]), ("move_rule", [rule.id, "A"])],
+        ("add_rule", ["s:d"], {"copies": 1, "rses": "A"}),
+    )
+    rig.update_scope(private, readers=["ben"])
+    assert len(ben.list_files("s:box")) == 2
 
 
 def test_a_reader_reads_and_replicates_and_changes_nothing(rig, rule):

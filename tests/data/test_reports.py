@@ -160,29 +160,29 @@ def test_5835_new_data_waits_while_subscriptions_cannot_be_loaded(rig, monkeypat
 
 
 def test_6684_a_dead_sinks_events_are_kept_and_starve_no_other(tmp_path, monkeypatch):
-    def heard(receiver, type):
-        return [each["row"]["detail"] for each in receiver.taken if each["row"]["type"] == type]
+    def heard(receiver):
+        return [each["row"]["did"] for each in receiver.taken]
 
     url = str(tmp_path / "log")
     with rowtide.connect(url) as db, Receiver(monkeypatch) as dead, Receiver(monkeypatch) as live:
-        DataManager(db).add_scope("s")
+        (data := DataManager(db)).add_scope("s")
         mended, dead.answer = dead.answer, lambda changes: answer(503, retry_after="1")
-        for name, receiver in {"dead": dead, "live": live}.items():
+        for name, receiver, type in (("dead", dead, "detach"), ("live", live, "close")):
             monkeypatch.setenv(name.upper(), receiver.url)
             options = Receiver.options.replace("HOOK_URL", name.upper())
-            db.execute(f"CREATE SINK {name} WITH ({options}) AS FROM data.events WHERE type = '{name}'")
+            db.execute(f"CREATE SINK {name} WITH ({options}) AS FROM data.events WHERE type = '{type}'")
         with catalog_of(db).writing() as work:
             for number in range(2000):
-                work.tell("dead", detail=str(number))
+                work.tell("detach", did=f"s:{number}")
+        data.add_dataset("s:d")
         with working(url):
             until(lambda: dead.requests)
-            with catalog_of(db).writing() as work:
-                work.tell("live", detail="one")
-            assert until(lambda: heard(live, "live")) == ["one"]
+            data.close_collection("s:d")
+            assert until(lambda: heard(live)) == ["s:d"]
             assert not dead.taken
             dead.answer = mended
             until(lambda: len(dead.taken) >= 2000)
-        assert heard(dead, "dead") == list(map(str, range(2000)))
+        assert heard(dead) == [f"s:{number}" for number in range(2000)]
 
 
 def test_6684_a_dead_stores_transfers_are_kept_and_starve_no_other(rig):

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
 
 from rowtide.errors import Forbidden, InputError, NotFound
-from rowtide_agents.data.catalog.rows import Account, Collection, File, Retired, Scope
+from rowtide_agents.data.catalog.rows import Account, Collection, Content, File, Retired, Scope
 from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.keeping.hierarchy import collections_within
 from rowtide_agents.data.names import scope_of
 
 PUBLIC = "public"
@@ -88,6 +91,25 @@ class Actor:
     def did(self, work: Work, did: str, *, to_change: bool = False) -> File | Collection:
         self.scope(work, scope_of(did), to_change=to_change)
         return existing(work, did)
+
+    def may_read(self, work: Work, column: Any) -> Any:
+        """A condition on a column of DIDs."""
+        if self.sees_all:
+            return sa.true()
+        colon = sa.func.instr(column, ":") if work.dialect == "sqlite" else sa.func.strpos(column, ":")
+        return sa.func.substr(column, 1, colon - 1).in_([each.scope for each in self.readable(work)])
+
+    def whole(self, work: Work, did: str) -> File | Collection:
+        """For what reaches all that it holds. A part would pass for the whole, so that is refused."""
+        found = self.did(work, did)
+        if self.sees_all:
+            return found
+        hidden = Content.c.parent.in_(collections_within(did)), ~self.may_read(work, Content.c.child)
+        # Most members are of its own scope, and these ranges pass over them.
+        for elsewhere in (Content.c.child < f"{found.scope}:", Content.c.child > f"{found.scope};"):
+            if work.execute(sa.select(Content.c.child).where(*hidden, elsewhere).limit(1)).first():
+                raise Forbidden(f"{did} holds data of a scope that {self.own.name} may not read.")
+        return found
 
     def collection(self, work: Work, did: str, *, to_change: bool = False) -> Collection:
         if isinstance(found := self.did(work, did, to_change=to_change), File):

@@ -6,9 +6,11 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from rowtide.errors import Forbidden
 from rowtide_agents.data.agents.judge import SUSPENSION
 from rowtide_agents.data.catalog.rows import Lock, Pending, Replica, Rule, Transfer
 from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.operation import Office, inspects
 from rowtide_agents.data.operations.rules import visible_rule
 from rowtide_agents.data.values import Word
@@ -28,7 +30,7 @@ def explain_rule(office: Office, id: Word) -> Explanation:
     """What it still lacks, why, and what happens next."""
     with office.catalog.reading() as work:
         rule = visible_rule(work, office.actor, id)
-        sentences = [_summary(rule), *_stuck(work, rule), *_moving(work, rule), *_next(work, rule)]
+        sentences = [_summary(rule), *_causes(work, office.actor, rule), *_next(work, rule)]
         if rule.state not in ("OK", "SUSPENDED"):
             sentences += [PAUSED] if work.is_paused else [] if office.has_worker else [NO_WORKER]
         return Explanation(rule, sentences)
@@ -41,6 +43,17 @@ def _summary(rule: Rule) -> str:
     return (
         f"The rule is {rule.state}: {rule.locks_ok:,} of the {locks:,} copies that it has placed are there."
     )
+
+
+def _causes(work: Work, actor: Actor, rule: Rule) -> list[str]:
+    """They name files, which the caller may not be allowed to know of."""
+    if rule.state in ("OK", "REMOVING"):
+        return []
+    try:
+        actor.whole(work, rule.did)
+    except Forbidden as error:
+        return [str(error)]
+    return [*_stuck(work, rule), *_moving(work, rule)]
 
 
 def _stuck(work: Work, rule: Rule) -> Iterator[str]:

@@ -18,7 +18,7 @@ def list_replicas(
     """Those of every file within a DID, or those at a storage element, or both."""
     query = Replica.layout.table.select()
     if did:
-        files = files_within(actor.did(work, did)).subquery()
+        files = files_within(actor.whole(work, did)).subquery()
         query = query.where(Replica.c.did == files.c.did, files.c.did >= (after[0] if after else ""))
     elif not actor.sees_all:
         raise Forbidden(f"{actor.own.name} may not read every scope. Name a DID.")

@@ -56,7 +56,7 @@ def add_rule(
     account: Word | None = None,
 ) -> Rule:
     """Keep so many copies of each of its files at storage elements that match. A refusal leaves nothing."""
-    top, owner = actor.did(work, did), actor.enrol(work, account)
+    top, owner = actor.whole(work, did), actor.enrol(work, account)
     actor.require_acting_for(work, owner, "The rule")
     if locked or ignore_quota:
         actor.require_admin("lock a rule or ignore quota")
@@ -142,7 +142,7 @@ def move_rule(work: Work, actor: Actor, id: Word, rses: Expression) -> Rule:
     new = replace(old, id=work.new_id(), rses=rses, created_at=work.now, state="REPLICATING", **afresh)
     # An admin waived the quota only where the rule was.
     new.ignore_quota &= actor.is_admin
-    old.child_id = establish(work, new, actor.did(work, old.did)).id
+    old.child_id = establish(work, new, actor.whole(work, old.did)).id
     return new
 
 
@@ -182,7 +182,7 @@ def list_rules(
 def list_locks(work: Work, actor: Actor, id: Word, *, after: After = None) -> Page[Lock]:
     """A rule's locks: one for each copy of each file."""
     own = Lock.layout.table.select().where(Lock.c.rule_id == visible_rule(work, actor, id).id)
-    return page_of(work, Lock, own, after, Lock.c.did, Lock.c.rse)
+    return page_of(work, Lock, own.where(actor.may_read(work, Lock.c.did)), after, Lock.c.did, Lock.c.rse)
 
 
 @reads
@@ -191,6 +191,7 @@ def list_transfers(
 ) -> Page[Transfer]:
     """Those that have yet to end, for one rule or for all of the caller's."""
     query = Transfer.layout.table.select().where(*[Transfer.c.state == "RUNNING"] * running)
+    query = query.where(actor.may_read(work, Transfer.c.did))
     serves = Lock.c.did == Transfer.c.did, Lock.c.rse == Transfer.c.rse
     if rule:
         query = query.where(sa.exists().where(*serves, Lock.c.rule_id == visible_rule(work, actor, rule).id))
@@ -200,11 +201,13 @@ def list_transfers(
 
 
 def visible_rule(work: Work, actor: Actor, id: str) -> Rule:
-    if not (rule := work.get(Rule, id)):
-        raise NotFound(f"There is no rule {id}. rowtide data rule list shows their ids.")
-    if not actor.sees_all and rule.account not in actor.accounts(work):
-        actor.scope(work, scope_of(rule.did))
-    return rule
+    if (rule := work.get(Rule, id)) and (
+        actor.sees_all
+        or rule.account in actor.accounts(work)
+        or any(each.scope == scope_of(rule.did) for each in actor.readable(work))
+    ):
+        return rule
+    raise NotFound(f"There is no rule {id}. rowtide data rule list shows their ids.")
 
 
 def _own(work: Work, actor: Actor, id: str) -> Rule:

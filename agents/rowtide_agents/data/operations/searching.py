@@ -95,10 +95,12 @@ def search(
 
 @reads
 def list_content(work: Work, actor: Actor, did: Did, *, after: After = None) -> Page[Entry]:
-    """A collection's own members."""
+    """A collection's own members, but for those that the caller may not read."""
     columns = _OF_FILES if actor.collection(work, did).type == "DATASET" else _OF_COLLECTIONS
     members = _entries(columns).where(Content.c.parent == did, Content.c.child == columns["did"])
-    later = members.where(Content.c.child > (after[0] if after else ""))
+    later = members.where(
+        Content.c.child > (after[0] if after else ""), actor.may_read(work, Content.c.child)
+    )
     return _first_page(work.read(Entry, later.order_by(Content.c.child).limit(PAGE_ROWS)))
 
 
@@ -108,7 +110,7 @@ def list_files(work: Work, actor: Actor, did: Did, *, after: After = None) -> Pa
     return page_of(
         work,
         File,
-        File.layout.table.select().where(is_within(File.c.did, actor.did(work, did), after)),
+        File.layout.table.select().where(is_within(File.c.did, actor.whole(work, did), after)),
         after,
         File.c.did,
     )
