@@ -200,13 +200,20 @@ class History:
                 ("remove_rule", {"now": True, "purge": self.chance(0.5)}),
                 ("remove_rule", {"now": self.chance(0.5)}),
                 ("move_rule", {"rses": self.pick(EXPRESSIONS)}),
-                ("update_rule", {"copies": 1}),
                 ("update_rule", {"suspended": self.chance(0.5)}),
                 ("update_rule", {"retry": True, "locked": self.pick([None, None, False])}),
                 ("explain_rule", {}),
             ]
         )
         self.ask(operation, self.pick(sorted(self.rows.rules), "none"), **terms)
+
+    @happens(2)
+    def reduce(self):
+        rules = (
+            each for _, each in sorted(self.rows.rules.items()) if each.copies > 1 and each.state == "OK"
+        )
+        if rule := self.pick(rules):
+            self.ask("update_rule", rule.id, copies=rule.copies - 1)
 
     @happens(1.5)
     def release(self):

@@ -140,8 +140,9 @@ def test_a_new_account_with_a_dropped_ones_name_has_nothing_until_it_is_adopted(
         rig,
         ana,
         ("show", ["own:d"]),
-        ("remove_rule", [rule.id]),
         ("add_rule", ["s:f"], {"copies": 1, "rses": "A"}),
     )
+    with refused(rig, NotFound, "There is no rule"):
+        ana.remove_rule(rule.id)
     rig.adopt_account("ana")
     assert ana.remove_rule(rule.id, now=True).state == "REMOVING"
