@@ -14,6 +14,7 @@ from typing import Any
 
 import rowtide
 from rowtide_agents.data import DataManager
+from rowtide_agents.data.application import DATA
 from rowtide_app import data_metrics
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,13 @@ _FILES = 3
 _STOPPING_SECONDS = 30
 _RULE: Any = {"copies": 2, "rses": "tier=1", "lifetime": "4m", "purge": True, "activity": "Distribution"}
 _FILTER: Any = {"scope": OWNER, "did_type": "DATASET", "kind": "reads"}
+# A transfer that has ended stays in its table, even once its file has gone.
+_FORGETTING = ";".join(
+    [
+        *(f"ALTER TABLE data.{table} SET (history_retention = '1 hour')" for table in DATA.outputs),
+        "ALTER TABLE data.transfers SET (latest_retention = '1 hour')",
+    ]
+)
 
 
 async def play(folder: Path, url: str, token: str) -> None:
@@ -85,6 +93,8 @@ class Stores:
     def _set_up(self) -> Iterator[None]:
         data = self._data
         yield data.install()
+        self._db.execute(_FORGETTING)
+        yield
         for name, tier in STORES.items():
             # Hashed paths would leave an empty folder for nearly every file that has come and gone.
             naming = {"lfn2pfn_algorithm": "identity"}
