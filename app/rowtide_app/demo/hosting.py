@@ -8,7 +8,6 @@ import rowtide.aio
 from rowtide.errors import SettingsError
 from rowtide.host import Host
 from rowtide.settings import Limits, Settings
-from rowtide.tasks import all_of
 from rowtide_app import job_metrics
 from rowtide_app.demo import stores
 from rowtide_app.demo.scenario import Scenario
@@ -38,8 +37,11 @@ async def run(
     ):
         on_ready(server.url, token_file)
         try:
-            async with asyncio.timeout(duration) as time_allowed:
-                await all_of([scenario.play(db), stores.play(folder / "stores", server.url, token)])
+            async with (
+                stores.playing(folder / "stores", server.url, token),
+                asyncio.timeout(duration) as time_allowed,
+            ):
+                await scenario.play(db)
         except TimeoutError:
             if not time_allowed.expired():
                 raise

@@ -7,7 +7,8 @@ import random
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -30,20 +31,14 @@ _SECONDS_A_DATASET = 10
 _LONGEST_LIFE = timedelta(minutes=5)
 _DATASETS_A_CHARGE = 30
 _FILES = 3
-_STOPPING_SECONDS = 30
 _RULE: Any = {"copies": 2, "rses": "tier=1", "lifetime": "4m", "purge": True, "activity": "Distribution"}
 _FILTER: Any = {"scope": OWNER, "did_type": "DATASET", "kind": "reads"}
-# A transfer that has ended stays in its table, even once its file has gone.
-_FORGETTING = ";".join(
-    [
-        *(f"ALTER TABLE data.{table} SET (history_retention = '1 hour')" for table in DATA.outputs),
-        "ALTER TABLE data.transfers SET (latest_retention = '1 hour')",
-    ]
-)
+_RETENTIONS = ";".join(f"ALTER TABLE data.{each} SET (history_retention = '1 hour')" for each in DATA.outputs)
 
 
-async def play(folder: Path, url: str, token: str) -> None:
-    """Until cancelled. It sets itself up while the demo is already being served, so as not to delay that."""
+@asynccontextmanager
+async def playing(folder: Path, url: str, token: str) -> AsyncIterator[None]:
+    """It sets itself up while the demo is already being served, so as not to delay that."""
 
     def run() -> None:
         try:
@@ -57,11 +52,11 @@ async def play(folder: Path, url: str, token: str) -> None:
     stop = threading.Event()
     running = asyncio.ensure_future(asyncio.to_thread(run))
     try:
-        await asyncio.shield(running)
+        yield
     finally:
         # Its last step needs the server and the folder.
         stop.set()
-        await asyncio.wait([running], timeout=_STOPPING_SECONDS)
+        await running
 
 
 class Stores:
@@ -93,7 +88,7 @@ class Stores:
     def _set_up(self) -> Iterator[None]:
         data = self._data
         yield data.install()
-        self._db.execute(_FORGETTING)
+        self._db.execute(_RETENTIONS)
         yield
         for name, tier in STORES.items():
             # Hashed paths would leave an empty folder for nearly every file that has come and gone.
@@ -123,9 +118,9 @@ class Stores:
         dataset = f"{OWNER}:reads.{number:06}"
         life = min(timedelta(seconds=_SECONDS_A_DATASET * number), _LONGEST_LIFE)
         self._upload(dataset, [self._chance.randint(50, 250) * _KIB for _ in range(_FILES)], life)
-        self._data.set_lifetime(dataset, life)
         self._data.set_metadata(dataset, {"kind": "reads", "run": number})
         self._data.close_collection(dataset)
+        self._data.set_lifetime(dataset, life)
 
     def _upload(self, dataset: str, sizes: list[int], life: timedelta | None) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder) as new:

@@ -6,7 +6,7 @@ import typer
 
 from rowtide.errors import InputError
 from rowtide_app.cli.common import ExactOption, Format, FormatOption, say
-from rowtide_app.cli.data.common import as_written, group, managing, say_if_still
+from rowtide_app.cli.data.common import group, managing, say_if_still
 from rowtide_app.cli.data.showing import Size, print_rows
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def set_quota(
 ) -> None:
     """Set an account's quota at each storage element that matches now."""
     with managing(context) as data:
-        quotas = data.set_quota(account, rses, as_written(limit), total=total)
+        quotas = data.set_quota(account, rses, limit, total=total)
     amount = "any amount" if quotas[0].bytes is None else f"{Size(quotas[0].bytes)}"
     places = "in all at" if total else "at each of" if len(quotas) > 1 else "at"
     say(f"{quotas[0].account} may hold {amount} {places} {', '.join(each.rses for each in quotas)}.")

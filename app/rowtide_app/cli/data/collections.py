@@ -9,7 +9,6 @@ from rowtide_app.cli.data.common import (
     DidArgument,
     LifetimeOption,
     MetaOption,
-    as_written,
     group,
     managing,
     pairs,
@@ -45,7 +44,7 @@ def add_dataset(
     """Make an empty, open dataset."""
     with managing(context) as data:
         made = data.add_dataset(
-            did, metadata=pairs("--meta", metadata), lifetime=as_written(lifetime), monotonic=monotonic
+            did, metadata=pairs("--meta", metadata), lifetime=lifetime, monotonic=monotonic
         )
     say(f"Added the dataset {made.did}.")
 
@@ -60,7 +59,7 @@ def add_container(
     """Make an empty, open container."""
     with managing(context) as data:
         made = data.add_container(
-            did, metadata=pairs("--meta", metadata), lifetime=as_written(lifetime), monotonic=monotonic
+            did, metadata=pairs("--meta", metadata), lifetime=lifetime, monotonic=monotonic
         )
     say(f"Added the container {made.did}.")
 
@@ -115,7 +114,7 @@ def lifetime(
 ) -> None:
     """Say when a file or a collection is erased. With forever it never is, which undoes a waiting erase."""
     with managing(context) as data:
-        ending = data.set_lifetime(did, as_written(lifetime), recursive=recursive)
+        ending = data.set_lifetime(did, lifetime, recursive=recursive)
         if not ending.expires_at:
             say(f"{_subject(did, ending)} kept for ever.")
             return

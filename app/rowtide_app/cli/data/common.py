@@ -85,11 +85,6 @@ def _reworded(message: str, flags: Mapping[str, str]) -> str:
     return re.sub(r"^[a-z]+_[a-z]+(?= )", lambda name: flags.get(name[0], name[0]), message)
 
 
-def as_written(text: str | None) -> Any:
-    """A size or a length of time. The API reads it, though its annotations name only what it makes of it."""
-    return text
-
-
 def pair(flag: str, text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):

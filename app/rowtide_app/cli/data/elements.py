@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from rowtide_app.cli.common import ExactOption, Format, say
-from rowtide_app.cli.data.common import as_written, group, is_direct, managing, pairs, require_change
+from rowtide_app.cli.data.common import group, is_direct, managing, pairs, require_change
 from rowtide_app.cli.data.showing import Size, print_rows, size
 
 if TYPE_CHECKING:
@@ -60,8 +60,8 @@ def add(
             type=type or "DISK",
             attributes=pairs("--attr", attributes),
             options=pairs("--option", options),
-            capacity=None if capacity == "unlimited" else as_written(capacity),
-            min_free=0 if min_free is None else as_written(min_free),
+            capacity=None if capacity == "unlimited" else capacity,
+            min_free=0 if min_free is None else min_free,
         )
     say(f"Added the storage element {added.rse}, at {added.url}.")
 
@@ -96,8 +96,8 @@ def update(
             can_read=can_read,
             can_write=can_write,
             can_delete=can_delete,
-            capacity=as_written(capacity),
-            min_free=as_written(min_free),
+            capacity=capacity,
+            min_free=min_free,
             url=url and _absolute(context, url),
             options=pairs("--option", options),
             relabel=relabel,

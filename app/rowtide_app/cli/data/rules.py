@@ -13,7 +13,6 @@ from rowtide_app.cli.data.common import (
     GroupingOption,
     SourcesOption,
     WeightOption,
-    as_written,
     group,
     is_direct,
     managing,
@@ -85,7 +84,7 @@ def add(
             rses=rses,
             grouping=grouping or "DATASET",
             weight=weight,
-            lifetime=as_written(lifetime),
+            lifetime=lifetime,
             sources=sources,
             activity=activity,
             priority=priority,
@@ -256,7 +255,7 @@ def update(
     with managing(context) as data:
         data.update_rule(
             id,
-            lifetime=as_written(lifetime),
+            lifetime=lifetime,
             copies=copies,
             locked=locked,
             suspended=suspended,

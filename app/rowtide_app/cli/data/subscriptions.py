@@ -13,7 +13,6 @@ from rowtide_app.cli.data.common import (
     GroupingOption,
     SourcesOption,
     WeightOption,
-    as_written,
     group,
     managing,
     pair,
@@ -112,7 +111,7 @@ def add(
             account=account,
             retroactive=retroactive,
             priority=priority,
-            lifetime=as_written(ends_after),
+            lifetime=ends_after,
             comment=comment,
         )
         say(f"Added the subscription {name}, for {'all data' if retroactive else 'new data'}.")
@@ -151,7 +150,7 @@ def update(
             rules=terms.rules or None,
             active=active,
             retroactive=retroactive,
-            lifetime=as_written(ends_after),
+            lifetime=ends_after,
         )
         say(f"{name} is {changed.state.lower()}, with the filter {changed.filter} and rules {changed.rules}")
         if retroactive:
