@@ -31,14 +31,12 @@ async def run(
 
     async with (
         serving(Settings(url=str(log)), Limits(), endpoint, prepare=set_up) as server,
-        rowtide.aio.connect(
-            server.url, token=(token := token_file.read_text().strip()), origin="simulator"
-        ) as db,
+        rowtide.aio.connect(server.url, token=token_file.read_text().strip(), origin="simulator") as db,
     ):
         on_ready(server.url, token_file)
         try:
             async with (
-                stores.playing(folder / "stores", server.url, token),
+                stores.playing(folder / "stores", server.url, token_file.read_text().strip()),
                 asyncio.timeout(duration) as time_allowed,
             ):
                 await scenario.play(db)

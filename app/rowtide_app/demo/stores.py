@@ -87,7 +87,8 @@ class Stores:
 
     def _set_up(self) -> Iterator[None]:
         data = self._data
-        yield data.install()
+        data.install()
+        yield
         self._db.execute(_RETENTIONS)
         yield
         for name, tier in STORES.items():
