@@ -383,8 +383,10 @@ class History:
             # Its deadline is by the machine's own clock.
             if self.rig.now - round.marked_at < timedelta(seconds=deletions._DELETING_SECONDS):
                 deletion.run()
-            # The Reaper sees only sizes, and only as they were when it looked.
-            is_excused = did in self.disguised or self.harmed_at.get(did, round.began) > round.began
+            # Where two copies will be left the Reaper sees only a size, and only as it was when it looked.
+            is_excused = (did in self.disguised and not deletion.has_read) or self.harmed_at.get(
+                did, round.began
+            ) > round.began
             if was_good and did in round.trusted and did not in self.rows.retired and not is_excused:
                 assert any(self.is_good(did, rse) for rse in TIERS), f"The last good copy of {did} has gone."
         return "record"

@@ -14,7 +14,7 @@ from rowtide_agents.data.application import open_catalog
 from rowtide_agents.data.catalog.rows import File, Rse
 from rowtide_agents.data.checksums import digest_of
 from rowtide_agents.data.keeping.holdings import holdings
-from rowtide_agents.data.operations import OPERATIONS, files
+from rowtide_agents.data.operations import OPERATIONS, downloads, uploads
 from rowtide_agents.data.operations.actor import Actor, Known
 from rowtide_agents.data.operations.operation import Office, Page, checked
 from rowtide_agents.data.paths import HASH, stored_path
@@ -48,8 +48,8 @@ class Caller:
     def upload(self, did, rse, content=None, **terms):
         """`content` is bytes or a size, and by default the DID itself."""
         content = did.encode() if content is None else b"x" * content if isinstance(content, int) else content
-        upload = checked(files.Upload, {"did": did, "rse": rse, **digest_of([content])._asdict(), **terms})
-        return files.put(self.office, upload, [content])
+        upload = checked(uploads.Upload, {"did": did, "rse": rse, **digest_of([content])._asdict(), **terms})
+        return uploads.put(self.office, upload, [content])
 
     def fill(self, dataset, rse, *sizes):
         """Uploads a file of each size to the dataset, and gives their DIDs."""
@@ -59,7 +59,9 @@ class Caller:
         return dids
 
     def download(self, did, rse):
-        return b"".join(files.get(self.office, did, rse)[1])
+        content = b"".join(downloads.get(self.office, did, rse)[1])
+        downloads.record_uses(self.office)
+        return content
 
 
 class Rig(Caller):

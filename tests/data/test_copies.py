@@ -10,7 +10,7 @@ from rowtide_agents.data.agents import deletions
 from rowtide_agents.data.catalog.rows import Rse
 from rowtide_agents.data.checksums import Mismatch, digest_of
 from rowtide_agents.data.depots import Depot
-from rowtide_agents.data.operations import files
+from rowtide_agents.data.operations import uploads
 from rowtide_connectors.storage import StorageError
 from tests.data.invariants import check, refused, snapshot
 from tests.data.rig import on_both_catalogs
@@ -27,8 +27,8 @@ def twice(rig):
 
 
 def put(rig, content, chunks, **terms):
-    upload = files.Upload(did="s:new", rse="A", **digest_of([content])._asdict(), **terms)
-    return files.put(rig.office, upload, chunks)
+    upload = uploads.Upload(did="s:new", rse="A", **digest_of([content])._asdict(), **terms)
+    return uploads.put(rig.office, upload, chunks)
 
 
 def found(checked):
@@ -214,11 +214,12 @@ def test_the_last_copy_stays_unless_its_store_deletes_last_copies(twice):
     assert (twice.holders("s:f"), twice.list_files("s:d")) == ([], [])
 
 
-@pytest.mark.parametrize("trouble", ["missing", "short", "unmounted", "may not delete"])
+@pytest.mark.parametrize("trouble", ["missing", "short", "altered", "unmounted", "may not delete"])
 def test_a_copy_is_deleted_only_when_another_has_been_seen(twice, trouble):
     {
         "missing": twice.path("s:f", "B").unlink,
         "short": lambda: twice.path("s:f", "B").write_bytes(b"g"),
+        "altered": lambda: twice.path("s:f", "B").write_bytes(b"gold"),
         "unmounted": lambda: twice.unmount("B"),
         "may not delete": lambda: twice.update_rse("A", can_delete=False),
     }[trouble]()
@@ -240,6 +241,33 @@ def test_two_reapers_that_have_each_seen_the_others_copy_leave_one(twice):
         for each in marked:
             each.run()
     assert (len(both), twice.holders("s:f")) == (2, ["B"])
+
+
+def test_two_reapers_do_not_leave_only_a_copy_that_neither_has_read(twice):
+    twice.upload("s:f", "C", b"good")
+    twice.path("s:f", "C").write_bytes(b"gold")
+    for rse in "AB":
+        twice.release_uploads("s:f", rse, purge=True)
+    with twice.catalog.reading() as work:
+        both = [each for rse in "AB" for each in deletions.choose(work, work.one(Rse, rse))]
+    for deletion in both:
+        deletion.others.sort(key=lambda other: other[0].name != "C")
+        deletion.look()
+    with twice.catalog.writing() as work:
+        assert [each for deletion in both for each in deletions.mark(work, [deletion])] == both[:1]
+    twice.settle()
+    assert (twice.holders("s:f"), twice.download("s:f", "C")) == (["C"], b"good")
+
+
+def test_a_tenth_of_a_capacity_is_kept_free_unless_another_part_is_chosen(rig):
+    assert rig.add_rse("A", str(rig.folder / "A"), capacity="1kB").min_free == 100
+    changes = [
+        {"capacity": 500},
+        {"capacity": "unlimited"},
+        {"capacity": 80, "min_free": 0},
+        {"capacity": 90},
+    ]
+    assert [rig.update_rse("A", **each).min_free for each in changes] == [50, 0, 0, 0]
 
 
 def test_a_rule_that_wants_a_copy_in_mid_deletion_gets_a_new_one_afterwards(twice):

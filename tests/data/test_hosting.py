@@ -56,6 +56,8 @@ def test_with_no_worker_a_change_is_published_by_its_caller_and_waiting_does_the
     assert sql(db, "SELECT name, bytes FROM data.files ORDER BY name") == [("f0", 1), ("f1", 2), ("f2", 4)]
     rule = data.add_rule("s:all", copies=2, rses="tier=1")
     assert sql(db, "SELECT DISTINCT state FROM data.transfers") == [("QUEUED",)]
+    data.download("s:f1", tmp_path / "out")
+    assert sql(db, "SELECT did, rse FROM data.replicas WHERE accessed_at IS NOT NULL") == [("s:f1", "A")]
     assert data.wait(rule.id, timeout=60).state == "OK"
     states = "SELECT state FROM data.transfers WHERE did = 's:f0'"
     assert sql(db, states, kind="history") == [("QUEUED",), ("RUNNING",), ("DONE",)]
@@ -262,6 +264,7 @@ def test_an_agent_that_fails_is_shown_and_stops_no_other(db, url, tmp_path):
     data.charge_now()
     with working(url):
         assert "accounting" in until(lambda: application(db)["error"])
+        assert "is failing. There is no database accounting" in data.status().failure
         assert data.wait(data.add_rule("s:all", copies=2, rses="*").id, timeout=60).state == "OK"
         db.execute("CREATE APPLICATION accounting")
         until(lambda: sql(db, "SELECT machine FROM accounting.jobs WHERE machine = 'A'"))

@@ -99,13 +99,16 @@ class Depot:
             return False
         return True
 
-    def fault_of(self, did: str, digest: Digest, *, reading: bool = True) -> str | None:
+    def fault_of(
+        self, did: str, digest: Digest, *, reading: bool = True, stop: threading.Event | None = None
+    ) -> str | None:
         """What is wrong with a copy, by its size or else by reading it. Raises if that cannot be told."""
         self.require_label()
         try:
             if reading:
                 for _ in self.read(did, digest):
-                    pass
+                    if stop and stop.is_set():
+                        raise Error("It was stopped.")
             elif (size := self.store.size(self.path(did))) != digest.bytes:
                 found = f"The copy at {self.name} has {size or 0:,} bytes, and should have {digest.bytes:,}."
                 raise Missing("") if size is None else Mismatch(found)

@@ -3,28 +3,36 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
 from rowtide.access.accounts import Accounts
 from rowtide.backend import run_script
-from rowtide.errors import NotFound
+from rowtide.catalog.applications import Installed
+from rowtide.engine import Engine
+from rowtide.errors import Error, NotFound
 from rowtide.session import Session
+from rowtide.tasks import cancel_all
 from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.database import Catalog
 from rowtide_agents.data.catalog.rows import File
-from rowtide_agents.data.operations import files
+from rowtide_agents.data.operations import downloads, uploads
 from rowtide_agents.data.operations.accounts import charge_to
 from rowtide_agents.data.operations.actor import Actor, Known
 from rowtide_agents.data.operations.elements import add_rse
-from rowtide_agents.data.operations.files import Upload, Uploaded
 from rowtide_agents.data.operations.operation import Office, Operation
 from rowtide_agents.data.operations.scopes import add_scope
+from rowtide_agents.data.operations.uploads import Upload, Uploaded
 
 T = TypeVar("T")
 
 _INSTALLS: dict[object, str] = {add_rse: NAME, add_scope: NAME, charge_to: "accounting"}
+_GATHERING_SECONDS = 0.5
+
+_flushing = WeakKeyDictionary[Engine, asyncio.Task[None]]()
 
 
 class Desk(Protocol):
@@ -33,8 +41,11 @@ class Desk(Protocol):
     async def put(self, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
         """`chunks` may block. It is not read if the storage element has the file."""
 
-    async def get(self, did: str, rse: str, take: Callable[[File, Iterator[bytes]], None]) -> None:
+    async def get(self, did: str, rse: str | None, take: Callable[[File, Iterator[bytes]], None]) -> None:
         """`take` may block. The chunks raise before the last of a copy that is bad."""
+
+    async def flush(self) -> None:
+        """Record now the downloads that would otherwise be recorded in a moment."""
 
 
 class LocalDesk:
@@ -49,10 +60,22 @@ class LocalDesk:
         return await self._run(operation.perform, arguments)
 
     async def put(self, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
-        return await self._run(files.put, upload, chunks)
+        return await self._run(uploads.put, upload, chunks)
 
-    async def get(self, did: str, rse: str, take: Callable[[File, Iterator[bytes]], None]) -> None:
-        await self._run(lambda office: take(*files.get(office, did, rse)))
+    async def get(self, did: str, rse: str | None, take: Callable[[File, Iterator[bytes]], None]) -> None:
+        async def flush_soon() -> None:
+            await asyncio.sleep(_GATHERING_SECONDS)
+            del _flushing[engine]
+            with suppress(Error):
+                await self._run(downloads.record_uses)
+
+        await self._run(lambda office: take(*downloads.get(office, did, rse)))
+        if (engine := self._session.engine) not in _flushing:
+            _flushing[engine] = asyncio.create_task(flush_soon())
+
+    async def flush(self) -> None:
+        await cancel_all(filter(None, [_flushing.pop(self._session.engine, None)]))
+        await self._run(downloads.record_uses)
 
     async def _run(self, work: Callable[..., T], *arguments: Any) -> T:
         engine = self._session.engine
@@ -62,7 +85,7 @@ class LocalDesk:
         catalog = engine.databases.of(application)
         assert isinstance(catalog, Catalog)
         sees_all = self._session.access.may("SELECT", application.outputs["files"])
-        office = Office(catalog, self._actor(sees_all), await engine.heartbeats.any_worker())
+        office = Office(catalog, self._actor(sees_all), *await self._health(application))
         # A long copy must not hold one of the few threads that the whole process shares.
         thread = ThreadPoolExecutor(1, "data")
         try:
@@ -70,6 +93,19 @@ class LocalDesk:
         finally:
             thread.shutdown(wait=False)
             await engine.databases.announce(application)
+
+    async def _health(self, application: Installed) -> tuple[bool, str | None]:
+        """Whether any worker is alive, and why an agent fails."""
+        heard = {
+            task: each
+            for task, each in (await self._session.engine.heartbeats.all()).items()
+            if each.attended
+        }
+        for task, (beat, *_) in heard.items():
+            if beat.status == "failing" and task.agent_id.startswith(application.agent_id):
+                cause = beat.error if self._session.access.is_admin else "An admin can see why."
+                return True, f"An agent of data management is failing. {cause}"
+        return bool(heard), None
 
     def _actor(self, sees_all: bool) -> Actor:
         def directory(name: str) -> Known | None:

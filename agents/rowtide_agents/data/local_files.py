@@ -4,7 +4,8 @@ import asyncio
 import os
 import threading
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,8 +16,9 @@ from rowtide_agents.data.checksums import digest_of, verified
 from rowtide_agents.data.desk import Desk
 from rowtide_agents.data.keeping.holding import digest_in
 from rowtide_agents.data.names import check_did, check_scope
-from rowtide_agents.data.operations.files import Upload, Uploaded, locate
+from rowtide_agents.data.operations.downloads import locate
 from rowtide_agents.data.operations.operation import checked
+from rowtide_agents.data.operations.uploads import Upload, Uploaded
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -167,11 +169,7 @@ async def download(
                 f"{path} exists, and is not {file.did}. Move it away, or ask to overwrite it."
             )
         failures: list[Error] = []
-        try:
-            sources = [rse] if rse else await desk.perform(locate, locate.bind(file.did))
-        except NotFound as error:
-            sources, failures = [], [error]
-        for source in sources:
+        async for source in _sources(desk, file, rse):
             try:
                 await desk.get(file.did, source, take)
                 return path
@@ -179,17 +177,26 @@ async def download(
                 raise
             except Error as error:
                 failures.append(error)
-        lacking[file.did] = " ".join(map(str, failures[:3]))
+        lacking[file.did] = " ".join(list(dict.fromkeys(map(str, failures)))[:3])
         if len(lacking) == _MOST_LACKING:
             raise _shortfall(lacking, f"It has stopped, since {_MOST_LACKING} files cannot be.")
         return path
 
     progress, lacking = _Progress(sum(file.bytes for file in files), on_bytes), dict[str, str]()
     paths = await progress.each(files, fetch)
+    await desk.flush()
     if lacking:
         tally = f"That leaves {len(files) - len(lacking):,} of {len(files):,} files fetched."
         raise _shortfall(lacking, tally if len(files) > 1 else "")
     return paths
+
+
+async def _sources(desk: Desk, file: File, rse: str | None) -> AsyncIterator[str | None]:
+    """Unless one is chosen: the best, and only if that fails each in turn."""
+    yield rse
+    with suppress(NotFound):
+        for each in () if rse else await desk.perform(locate, locate.bind(file.did)):
+            yield each
 
 
 def _shortfall(reasons: dict[str, str], outcome: str) -> Error:

@@ -29,9 +29,9 @@ from rowtide_agents.data.operations import (
     accounts,
     checking,
     collections,
+    downloads,
     elements,
     explaining,
-    files,
     lifetimes,
     metadata,
     oversight,
@@ -42,8 +42,8 @@ from rowtide_agents.data.operations import (
     subscriptions,
 )
 from rowtide_agents.data.operations.checking import Checked
-from rowtide_agents.data.operations.files import Uploaded
 from rowtide_agents.data.operations.operation import Operation, Page
+from rowtide_agents.data.operations.uploads import Uploaded
 from rowtide_agents.data.remote import RemoteDesk
 
 P = ParamSpec("P")
@@ -120,7 +120,7 @@ class DataManager:
     list_locks = _listing(rules.list_locks)
     list_transfers = _listing(rules.list_transfers)
 
-    locate = _method(files.locate)
+    locate = _method(downloads.locate)
     list_replicas = _listing(replicas.list_replicas)
     release_uploads = _method(replicas.release_uploads)
     declare_bad = _method(replicas.declare_bad)

@@ -14,9 +14,9 @@ from rowtide.remote.transport import Transport, error_from
 from rowtide_agents.data import wire
 from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.checksums import Mismatch
-from rowtide_agents.data.operations.files import Upload, Uploaded, rehearse_upload
 from rowtide_agents.data.operations.operation import Operation
 from rowtide_agents.data.operations.replicas import list_replicas
+from rowtide_agents.data.operations.uploads import Upload, Uploaded, rehearse_upload
 
 T = TypeVar("T")
 
@@ -70,10 +70,10 @@ class RemoteDesk:
         is_needed = await self.perform(rehearse_upload, rehearse_upload.bind(upload))
         return await self._transport.persist(attempt, repeatable=False)
 
-    async def get(self, did: str, rse: str, take: Callable[[File, Iterator[bytes]], None]) -> None:
+    async def get(self, did: str, rse: str | None, take: Callable[[File, Iterator[bytes]], None]) -> None:
         async def attempt() -> None:
-            path = f"files/{did}"
-            async with self._stream("GET", path, params={"rse": rse}, silence=_STORE_SECONDS) as response:
+            path, source = f"files/{did}", {"rse": rse} if rse else {}
+            async with self._stream("GET", path, params=source, silence=_STORE_SECONDS) as response:
                 file = _FILE.validate_python(_decoded(response.headers.get(wire.FILE, "")))
                 with Bridge() as bridge:
                     await asyncio.to_thread(take, file, bridge.pull(chunks(response)))
@@ -87,9 +87,12 @@ class RemoteDesk:
                 for replica in (await self.perform(list_replicas, list_replicas.bind(did, rse=rse))).items:
                     if replica.state != "AVAILABLE" and replica.error:
                         raise Mismatch(replica.error) from None
-                raise ServerUnavailable(f"The copy at {rse} stopped coming before its end.") from None
+                raise ServerUnavailable(f"{did} stopped coming before its end.") from None
 
         await self._transport.persist(attempt)
+
+    async def flush(self) -> None:
+        """The server outlasts the call, and does that by itself."""
 
     def _stream(self, method: str, path: str, **request: Any) -> AbstractAsyncContextManager[httpx.Response]:
         return self._transport.stream(method, f"{wire.PREFIX}/{path}", kinds=wire.ERRORS, **request)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from threading import Event
 from typing import Any
 
 import sqlalchemy as sa
@@ -37,6 +38,7 @@ class Deletion:
     """The file's other good copies, and when each was written."""
     witness: tuple[str, datetime] | None = None
     """One of those that has just been seen."""
+    has_read: bool = False
     faults: list[tuple[str, str, datetime]] = field(default_factory=list)
     lease: datetime | None = None
     deadline: float = 0
@@ -44,16 +46,18 @@ class Deletion:
     error: str | None = None
     seconds: float = 0
 
-    def look(self) -> None:
-        """The catalog may be wrong about the other copies, and then this is the last."""
+    def look(self, stop: Event | None = None) -> None:
+        """The catalog may be wrong about the other copies. One that will be left alone is read whole."""
+        unseen = 0
         for depot, written_at in self.others:
             try:
-                if not (fault := depot.fault_of(self.did, self.digest, reading=False)):
+                self.has_read = len(self.others) - len(self.faults) - unseen == 1
+                if not (fault := depot.fault_of(self.did, self.digest, reading=self.has_read, stop=stop)):
                     self.witness = depot.name, written_at
                     return
                 self.faults.append((depot.name, fault, written_at))
             except Error as error:
-                self.error = f"No other copy could be seen. {error}"
+                self.error, unseen = f"No other copy could be seen. {error}", unseen + 1
 
     def run(self) -> None:
         if (began := time.monotonic()) < self.deadline:
@@ -179,6 +183,9 @@ def mark(work: Work, deletions: Sequence[Deletion]) -> list[Deletion]:
 
 
 def _has_witness(holding: Holding, deletion: Deletion) -> bool:
+    """Another round may have taken a copy since the look, and left this witness alone and unread."""
+    if len(set(holding.good) - {deletion.depot.name}) == 1 and not deletion.has_read:
+        return False
     return any((rse, holding.replicas[rse].created_at) == deletion.witness for rse in holding.good)
 
 

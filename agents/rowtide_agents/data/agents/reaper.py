@@ -1,6 +1,7 @@
 """The Reaper deletes copies that nothing keeps. Each storage element has rounds of its own."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -24,6 +25,7 @@ class Reaper:
         self._catalog = catalog_of(shift)
         self._wake = shift.wake
         self._crews = Crews("reaper")
+        self._stop = threading.Event()
         self._rounds: dict[str, Future[None]] = {}
 
     def step(self) -> float:
@@ -34,7 +36,9 @@ class Reaper:
             dues = {rse.rse: deletions.due_at(work, rse, counting_leases=False) for rse in idle}
         for rse, due in dues.items():
             if due and due <= work.now:
-                self._rounds[rse] = self._crews.submit(rse, partial(reap, self._catalog, rse, self._share))
+                self._rounds[rse] = self._crews.submit(
+                    rse, partial(reap, self._catalog, rse, self._share, self._stop)
+                )
                 self._rounds[rse].add_done_callback(lambda _: self._wake())
         self._crews.dismiss(keeping=self._rounds)
         later = soonest(due for rse, due in dues.items() if rse not in self._rounds)
@@ -48,6 +52,7 @@ class Reaper:
             each.result()
 
     def close(self) -> None:
+        self._stop.set()
         wait(self._rounds.values(), _CLOSING_SECONDS)
         self._crews.dismiss()
 
@@ -64,6 +69,7 @@ def reap(
     catalog: Catalog,
     name: str,
     share: Callable[[Callable[[Deletion], None], Sequence[Deletion]], None] = in_turn,
+    stop: threading.Event | None = None,
 ) -> None:
     """One round. It can be cut off anywhere: what it has marked is finished once the lease has run out."""
     with catalog.reading() as work:
@@ -78,7 +84,9 @@ def reap(
                 rse.resting_until = work.now + deletions.REST
                 work.tell("deletion-failed", rse=name, detail=str(error))
         return
-    share(Deletion.look, chosen)
+    share(partial(Deletion.look, stop=stop), chosen)
+    if stop and stop.is_set():
+        return
     with catalog.writing() as work:
         marked = deletions.mark(work, chosen)
     share(Deletion.run, marked)

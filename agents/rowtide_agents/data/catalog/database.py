@@ -1,6 +1,7 @@
 """The file catalog as the platform sees it: a database with an outbox."""
 
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -28,6 +29,8 @@ class Catalog:
     ) -> None:
         """Each of `dues` says when a duty next has work, if ever."""
         self.commits = 0
+        self.uses = deque[tuple[str, str, datetime]]()
+        """Which copies this process has read, and when, that it has yet to record."""
         self.clock: Callable[[], datetime] = lambda: datetime.now(UTC)
         self.random = Random()
         self._installation = site.id

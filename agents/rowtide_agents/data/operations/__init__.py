@@ -6,9 +6,9 @@ from rowtide_agents.data.operations import (
     accounts,
     checking,
     collections,
+    downloads,
     elements,
     explaining,
-    files,
     lifetimes,
     metadata,
     oversight,
@@ -17,6 +17,7 @@ from rowtide_agents.data.operations import (
     scopes,
     searching,
     subscriptions,
+    uploads,
 )
 from rowtide_agents.data.operations.operation import Operation
 
@@ -32,7 +33,8 @@ OPERATIONS: dict[str, Operation[..., Any]] = {
         rules,
         explaining,
         replicas,
-        files,
+        uploads,
+        downloads,
         subscriptions,
         accounts,
         checking,

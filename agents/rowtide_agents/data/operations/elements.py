@@ -42,10 +42,11 @@ def add_rse(
     attributes: Attributes | None = None,
     options: Options | None = None,
     capacity: Size | None = None,
-    min_free: Size = 0,
+    min_free: Size | None = None,
 ) -> Rse:
-    """For admins. The store is reached and labelled. The Reaper keeps `min_free` of its `capacity` free."""
+    """For admins. The Reaper keeps `min_free` of its `capacity` free, which by default is a tenth."""
     office.actor.require_admin("add a storage element")
+    min_free = _headroom(capacity) if min_free is None else min_free
     row = Rse(
         rse, type, check_settings(url, options or {}), options or {}, {}, capacity=capacity, min_free=min_free
     )
@@ -94,6 +95,8 @@ def update_rse(
         kept = {key: value for key, value in before.attributes.items() if key not in (unset or ())}
         after.attributes = kept | _as_text(before, attributes or {})
         after.capacity = None if capacity == "unlimited" else after.capacity
+        if min_free is None and before.min_free == _headroom(before.capacity):
+            after.min_free = _headroom(after.capacity)
         after.url = check_settings(after.url, after.options) if is_moved else after.url
         if naming_of(after) != naming_of(before):
             raise InputError(
@@ -163,6 +166,11 @@ def retry_waiting(work: Work) -> None:
     retry_stuck(work)
     work.execute(Match.layout.table.update().where(Match.c.due_at > work.now).values(due_at=work.now))
     work.tell("settings-changed")
+
+
+def _headroom(capacity: int | None) -> int:
+    """With none, copies that nothing keeps would fill a store for good."""
+    return (capacity or 0) // 10
 
 
 def _fresh_depot(work: Work, rse: Rse) -> Depot:

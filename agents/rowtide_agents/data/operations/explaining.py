@@ -33,6 +33,7 @@ def explain_rule(office: Office, id: Word) -> Explanation:
         sentences = [_summary(rule), *_causes(work, office.actor, rule), *_next(work, rule)]
         if rule.state not in ("OK", "SUSPENDED"):
             sentences += [PAUSED] if work.is_paused else [] if office.has_worker else [NO_WORKER]
+            sentences += [office.failure] if office.failure else []
         return Explanation(rule, sentences)
 
 

@@ -27,6 +27,8 @@ class Office(NamedTuple):
     catalog: Catalog
     actor: Actor
     has_worker: bool = True
+    failure: str | None = None
+    """Of any of the agents."""
 
 
 @dataclass

@@ -14,6 +14,7 @@ from rowtide_agents.data.operations.operation import Office, inspects, writes
 @dataclass
 class Status:
     has_worker: bool
+    failure: str | None
     is_paused: bool
     rses: int
     copies: int
@@ -37,6 +38,7 @@ def status(office: Office) -> Status:
         rses, subscriptions = work.find(Rse), work.find(Subscription, Subscription.c.waiting > 0)
         return Status(
             office.has_worker,
+            office.failure,
             work.is_paused,
             len(rses),
             sum(each.files for each in rses),

@@ -118,5 +118,7 @@ def say_if_still(data: "DataManager", otherwise: str = "rowtide worker --until-i
     status = data.status()
     if status.is_paused:
         say("The agents are paused, so nothing moves until: rowtide data resume")
+    elif status.failure:
+        say(f"Warning: {status.failure}")
     elif not status.has_worker:
         say(f"No worker is running, so nothing moves yet. Keep rowtide worker running, or run: {otherwise}")

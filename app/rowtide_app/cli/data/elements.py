@@ -29,7 +29,8 @@ TypeOption = Annotated[
     typer.Option(metavar="disk|tape", case_sensitive=False, help="Tape is read last."),
 ]
 MinFreeOption = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Unwanted copies are deleted to keep this much free.")
+    str | None,
+    typer.Option(metavar="SIZE", help="Unwanted copies are deleted to keep this free. Default: a tenth"),
 ]
 
 
@@ -61,7 +62,7 @@ def add(
             attributes=pairs("--attr", attributes),
             options=pairs("--option", options),
             capacity=None if capacity == "unlimited" else capacity,
-            min_free=0 if min_free is None else min_free,
+            min_free=min_free,
         )
     say(f"Added the storage element {added.rse}, at {added.url}.")
 

@@ -46,7 +46,11 @@ def status(context: typer.Context, format: FormatOption = Format.table, exact: E
     idle = "not running: start rowtide worker or rowtide serve"
     print_facts(
         {
-            "agents": "paused" if found.is_paused else "running" if found.has_worker else idle,
+            "agents": "paused"
+            if found.is_paused
+            else (found.failure or "running")
+            if found.has_worker
+            else idle,
             "stored": f"{counted(found.copies, 'copy', 'copies')} ({Size(found.bytes)}) "
             f"at {counted(found.rses, 'storage element')}",
             "rules": _tally(found.rules) or "none",

@@ -24,8 +24,9 @@ from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.checksums import digest_of
 from rowtide_agents.data.desk import LocalDesk
 from rowtide_agents.data.names import check_did, check_rse
-from rowtide_agents.data.operations.files import Upload, Uploaded, locate, rehearse_upload
+from rowtide_agents.data.operations.downloads import locate
 from rowtide_agents.data.operations.operation import checked
+from rowtide_agents.data.operations.uploads import Upload, Uploaded, rehearse_upload
 from rowtide_app.http.auth import Caller
 from rowtide_app.http.bodies import declared_body, large_body
 from rowtide_app.http.data.messages import failure, read_object

@@ -45,11 +45,11 @@ async function statusIfAny(signal) {
   return has_catalog ? ask("status", {}, signal) : null;
 }
 
-function Standstill({ is_paused, has_worker }) {
+function Standstill({ is_paused, has_worker, failure }) {
   const why = is_paused
     ? html`Data management is paused, so nothing moves. An admin ends that with
         <code>rowtide data resume</code>.`
-    : !has_worker && "No worker is running, so nothing moves.";
+    : failure || (!has_worker && "No worker is running, so nothing moves.");
   return why && html`<div class="notices"><${Notice} tone="warning" role="status">${why}<//></div>`;
 }
 

@@ -1,4 +1,4 @@
-"""Files' content, coming in and going out."""
+"""Uploads."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, Field
 
 from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, LimitExceeded, NotFound
-from rowtide_agents.data.catalog.mapping import EPOCH
 from rowtide_agents.data.catalog.rows import Collection, File, Replica, Reservation, Rse
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.checksums import Digest, Mismatch, verified
@@ -24,10 +23,9 @@ from rowtide_agents.data.operations.collections import add_collection, add_membe
 from rowtide_agents.data.operations.elements import find_rse
 from rowtide_agents.data.operations.lifetimes import set_expiry
 from rowtide_agents.data.operations.metadata import describe
-from rowtide_agents.data.operations.operation import Office, inspects, reads
+from rowtide_agents.data.operations.operation import Office, inspects
 from rowtide_agents.data.paths import rivals
 from rowtide_agents.data.values import MOST_FILE_BYTES, Did, Lifetime, Metadata, RseName, end_of
-from rowtide_connectors.storage import Missing
 
 _RESERVED = timedelta(minutes=5)
 _lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -178,41 +176,3 @@ def _register(work: Work, actor: Actor, upload: Upload, *, is_written: bool) -> 
             work, actor.collection(work, upload.dataset, to_change=True), [file], ignore_duplicates=True
         )
     return replace(file)
-
-
-@reads
-def locate(work: Work, actor: Actor, did: Did) -> list[str]:
-    """The storage elements from which a file can be read, the best first."""
-    actor.file(work, did)
-    good = work.find(Replica, Replica.c.did == did, Replica.c.state == "AVAILABLE")
-    rses = [rse for each in good if (rse := work.one(Rse, each.rse)).can_read]
-    if not rses:
-        raise NotFound(f"{did} has no copy that can be read." if good else f"{did} is lost.")
-    return [each.rse for each in sorted(rses, key=lambda each: (each.type == "TAPE", work.random.random()))]
-
-
-def get(office: Office, did: str, rse: str) -> tuple[File, Iterator[bytes]]:
-    """It counts as a use of the copy. A bad one raises before its last chunk, and is then healed."""
-
-    def chunks() -> Iterator[bytes]:
-        try:
-            yield from depot.read(did, digest_in(file))
-        except (Mismatch, Missing):
-            if fault := depot.fault_of(did, digest_in(file)):
-                with office.catalog.writing() as work, holdings(work, [did]) as held:
-                    for holding in held.values():
-                        holding.spoil(rse, fault, replica.created_at)
-            raise
-
-    with office.catalog.writing() as work:
-        file, element = office.actor.file(work, did), find_rse(work, rse)
-        if not (found := work.get(Replica, did, rse)) or found.state != "AVAILABLE":
-            raise NotFound(f"{did} has no good copy at {rse}.")
-        if not element.can_read:
-            raise InputError(f"{rse} is closed to reading.")
-        replica, found.accessed_at = found, work.now
-        replica.tombstone = (
-            work.now if replica.tombstone and replica.tombstone != EPOCH else replica.tombstone
-        )
-    depot = depot_of(work.catalog_id, element)
-    return file, chunks()
