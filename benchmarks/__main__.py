@@ -238,7 +238,7 @@ def data(logs: dict[str, str], broker: Broker, folder: Path, *, files: int, cata
             _on_catalog(f"{files:,} files in {kind}", logs, Population(url, place, files))
 
 
-def _on_catalog(title: str, logs: dict[str, str], population: Population, times: int = 25) -> None:
+def _on_catalog(title: str, logs: dict[str, str], population: Population, times: int = 26) -> None:
     rates = "Transfers a second", "Deletions", "Downloads"
     waits = "First transfer, median ms", "Slowest"
     header(f"{times} times the mix, {title}", *rates, "Most owed, by quarter", *waits, "Cores", "MB")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -73,7 +73,7 @@ def mix(log: str, folder: Path, times: int, copied: Sequence[Dataset], thinned: 
     def at_rate(rate: float, act: Callable[[int], object]) -> None:
         for number in range(int(rate * (WARM_UP_SECONDS + SECONDS))):
             time.sleep(max(0, start + number / rate - time.monotonic()))
-            act(number)
+            calls.append(threads.submit(act, number))
 
     def add_rule(number: int) -> None:
         dataset, called = copied[number], datetime.now(UTC)
@@ -81,9 +81,9 @@ def mix(log: str, folder: Path, times: int, copied: Sequence[Dataset], thinned: 
         asked[rule.id] = called
 
     def download(number: int) -> None:
-        dataset = copied[-1 - number]
-        downloaded.append((len(data.download(dataset.did, folder / "out")), time.monotonic()))
-        shutil.rmtree(folder / "out")
+        dataset, out = copied[-1 - number], folder / f"out-{number}"
+        downloaded.append((len(data.download(dataset.did, out)), time.monotonic()))
+        shutil.rmtree(out)
 
     def upload(number: int) -> None:
         (path := folder / f"new-{began:%H%M%S}-{number}").write_bytes(random.randbytes(FILE_BYTES))
@@ -93,6 +93,7 @@ def mix(log: str, folder: Path, times: int, copied: Sequence[Dataset], thinned: 
         assert list(data.search(f"{SCOPE}:*", where=["type=dataset", f"run={number % RUNS}"]))
 
     asked, downloaded = dict[str, datetime](), list[tuple[int, float]]()
+    calls: list[Future[object]] = []
     rates = {name: times * rate for name, rate in NOMINAL.items()}
     users = [
         (rates["transfers"] / FILES, add_rule),
@@ -104,11 +105,13 @@ def mix(log: str, folder: Path, times: int, copied: Sequence[Dataset], thinned: 
         (rates["uploads"], upload),
         (1, search),
     ]
-    with working(log) as (db, data, worker), ThreadPoolExecutor(len(users)) as threads:
+    with working(log) as (db, data, worker), ThreadPoolExecutor(64) as threads:
         start, began = time.monotonic(), datetime.now(UTC)
         worker.cpu_percent()
         for each in [threads.submit(at_rate, *user) for user in users]:
             each.result()
+        for call in calls:
+            call.result()
         cores, megabytes = worker.cpu_percent() / 100, worker.memory_info().rss / 1e6
         _until(lambda: _is_scratch_empty(data))
         assert not db.history(
@@ -151,8 +154,8 @@ def drain(log: str, datasets: Sequence[Dataset]) -> tuple[float, float]:
     """Transfers a second out of one long queue, and then deletions a second of those copies."""
 
     def rate(type: str) -> float:
-        data.resume()
         started = datetime.now(UTC)
+        data.resume()
         ended = "SELECT count(*) AS n, max(time) AS last FROM data.events WHERE type = ? AND time >= ?"
         _until(is_done[type])
         [row] = db.history(ended, [type, started])
@@ -188,7 +191,7 @@ def searches(log: str) -> dict[str, tuple[int, float]]:
         data = DataManager(db)
         for name, asking in kinds.items():
             costs = []
-            for pattern, where in map(asking, range(11)):
+            for pattern, where in map(asking, range(10)):
                 started = time.perf_counter()
                 count = len(list(data.search(pattern, where=where)))
                 costs.append(1000 * (time.perf_counter() - started) / count)

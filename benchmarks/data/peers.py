@@ -44,7 +44,7 @@ def search(url: str) -> tuple[int, float]:
     """A hundred datasets' files, from the database's own driver."""
     connection = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:")).raw_connection()
     cursor, costs = connection.cursor(), []
-    for start in (Dataset(n * 100).did[:-2] for n in range(11)):
+    for start in (Dataset(n * 100).did[:-2] for n in range(10)):
         started = time.perf_counter()
         cursor.execute(
             f"SELECT did, state, bytes, created_at FROM files WHERE did > '{start}' AND did < '{start}~'"

@@ -104,8 +104,8 @@ class Population:
                 f"'admin', {now}, 0 FROM {files}",
             ),
             ("contents", f"{dataset}, {file}, true FROM {files}"),
-            ("metadata", f"{dataset}, {run} FROM numbers"),
-            ("metadata", f"{file}, {run} FROM {files}"),
+            ("metadata", f"{dataset}, {run}, false FROM numbers"),
+            ("metadata", f"{file}, {run}, true FROM {files}"),
             (
                 "replicas (did, rse, state, bytes, created_at, locks)",
                 f"{file}, {rse}, 'AVAILABLE', {FILE_BYTES}, {now}, 1 FROM {copies}",

@@ -23,15 +23,21 @@ from rowtide_agents.data.operations import downloads, uploads
 from rowtide_agents.data.operations.accounts import charge_to
 from rowtide_agents.data.operations.actor import Actor, Known
 from rowtide_agents.data.operations.elements import add_rse
+from rowtide_agents.data.operations.explaining import explain_rule
 from rowtide_agents.data.operations.operation import Office, Operation
+from rowtide_agents.data.operations.oversight import status
 from rowtide_agents.data.operations.scopes import add_scope
 from rowtide_agents.data.operations.uploads import Upload, Uploaded
 
 T = TypeVar("T")
 
 _INSTALLS: dict[object, str] = {add_rse: NAME, add_scope: NAME, charge_to: "accounting"}
+_ON_HEALTH: set[object] = {status, explain_rule}
 _GATHERING_SECONDS = 0.5
+_MOST_THREADS = 1000
 
+_threads = WeakKeyDictionary[Engine, ThreadPoolExecutor]()
+"""A long copy must not hold one of the few that the whole process shares."""
 _flushing = WeakKeyDictionary[Engine, asyncio.Task[None]]()
 
 
@@ -57,7 +63,7 @@ class LocalDesk:
     async def perform(self, operation: Operation[..., T], arguments: BaseModel) -> T:
         if (application := _INSTALLS.get(operation)) and self._session.access.is_admin:
             await run_script(self._session, f"CREATE APPLICATION IF NOT EXISTS {application}")
-        return await self._run(operation.perform, arguments)
+        return await self._run(operation.perform, arguments, with_health=operation in _ON_HEALTH)
 
     async def put(self, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
         return await self._run(uploads.put, upload, chunks)
@@ -77,7 +83,7 @@ class LocalDesk:
         await cancel_all(filter(None, [_flushing.pop(self._session.engine, None)]))
         await self._run(downloads.record_uses)
 
-    async def _run(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def _run(self, work: Callable[..., T], *arguments: Any, with_health: bool = False) -> T:
         engine = self._session.engine
         await engine.catalog.refresh()
         if not (application := engine.catalog.applications.find(NAME)):
@@ -85,13 +91,14 @@ class LocalDesk:
         catalog = engine.databases.of(application)
         assert isinstance(catalog, Catalog)
         sees_all = self._session.access.may("SELECT", application.outputs["files"])
-        office = Office(catalog, self._actor(sees_all), *await self._health(application))
-        # A long copy must not hold one of the few threads that the whole process shares.
-        thread = ThreadPoolExecutor(1, "data")
+        office = Office(
+            catalog, self._actor(sees_all), *(await self._health(application) if with_health else ())
+        )
+        if engine not in _threads:
+            _threads[engine] = ThreadPoolExecutor(_MOST_THREADS, "data")
         try:
-            return await asyncio.wrap_future(thread.submit(work, office, *arguments))
+            return await asyncio.wrap_future(_threads[engine].submit(work, office, *arguments))
         finally:
-            thread.shutdown(wait=False)
             await engine.databases.announce(application)
 
     async def _health(self, application: Installed) -> tuple[bool, str | None]:

@@ -1,5 +1,6 @@
 """The Conveyor keeps every destination's streams busy, and records many transfers in each transaction."""
 
+import sys
 import time
 from collections import defaultdict
 from concurrent.futures import Future, wait
@@ -16,6 +17,8 @@ _MOST_FILES = 256
 _MOST_BYTES = 64 * 2**20
 """Small files are claimed ahead of a destination's streams, within these."""
 _PROGRESS_SECONDS = 0.5
+_SWITCH_SECONDS, _USUAL_SWITCH_SECONDS = 0.001, sys.getswitchinterval()
+"""After each system call, a copy waits this long for any thread that is computing."""
 
 
 class Conveyor:
@@ -31,7 +34,7 @@ class Conveyor:
     def step(self) -> float:
         self._is_awake = False
         if not (self._running or self._is_new):
-            self._crews.dismiss()
+            self._stand_down()
             if (seconds := seconds_until(self._catalog, transfers.next_start)) > 0:
                 return seconds
         ended = [job for job, future in self._running.items() if future.done()]
@@ -48,10 +51,16 @@ class Conveyor:
         self._is_new = False
         for draft in drafts:
             self._crews.submit(draft.depot.name, draft.discard)
+        if jobs:
+            sys.setswitchinterval(_SWITCH_SECONDS)
         for job in jobs:
             self._running[job] = self._crews.submit(job.target.name, job.run)
             self._running[job].add_done_callback(self._ended)
         return _PROGRESS_SECONDS if self._running else 0
+
+    def _stand_down(self) -> None:
+        self._crews.dismiss()
+        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
 
     def _ended(self, _: Future[None]) -> None:
         if not self._is_awake:
@@ -72,7 +81,7 @@ class Conveyor:
             job.is_stopped = True
             if future.cancel():
                 job.error = "It was stopped."
-        self._crews.dismiss()
+        self._stand_down()
         if self._running:
             wait([each for each in self._running.values() if not each.done()], _PROGRESS_SECONDS)
             with suppress(Error), self._catalog.writing() as work:

@@ -1,8 +1,11 @@
 """Transactions on SQLite and on PostgreSQL. Writers take turns on both, and readers see one moment."""
 
+import fcntl
+import os
 import sqlite3
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -14,6 +17,7 @@ from rowtide.disk import sync
 from rowtide.errors import Error, SettingsError
 
 _WAIT_SECONDS = 120
+_TURNSTILE_MILLISECONDS = 2000
 _SQLITE_SETTINGS = (
     "PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"
 )
@@ -59,12 +63,14 @@ class Connections:
     def remove_file(self) -> None:
         self.close()
         if self._file:
-            self._file.unlink(missing_ok=True)
+            for path in (self._file, Path(f"{self._file}-turn")):
+                path.unlink(missing_ok=True)
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
         with self._turn if writes else nullcontext(), self._translated(), self._engine.begin() as connection:
-            connection.exec_driver_sql(_BEGINNINGS[connection.dialect.name, writes])
+            with _turnstile(self._file) if writes and self._file else nullcontext():
+                connection.exec_driver_sql(_BEGINNINGS[connection.dialect.name, writes])
             yield connection
 
     def close(self) -> None:
@@ -93,6 +99,22 @@ class Connections:
                 cause = cause.replace(password, "***")
             kind = CatalogUnavailable if isinstance(error, sa.exc.OperationalError) else Error
             raise kind(f"The file catalog cannot be used: {cause[:300].rstrip('.')}.") from None
+
+
+@contextmanager
+def _turnstile(file: Path) -> Iterator[None]:
+    """SQLite has no queue, so a busy process would keep others out. Whoever waits holds this, and is next."""
+    descriptor = os.open(f"{file}-turn", os.O_RDONLY | os.O_CREAT, 0o644)
+    try:
+        # It is only for fairness, so one that has stalled with it is passed by.
+        for _ in range(_TURNSTILE_MILLISECONDS):
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.001)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 _POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "max_overflow": -1, "pool_use_lifo": True}

@@ -92,6 +92,7 @@ class Metadatum(Row):
     value: str
     number: float | None
     """Of a number, or the seconds since the epoch of a time."""
+    is_file: bool
 
 
 @stored("metadata_keys", "scope", "key", published=False)
@@ -360,7 +361,7 @@ class Event(Row):
 
 index("contents_by_child", Content.c.child)
 index("contents_of_containers", Content.c.parent, Content.c.child, where=Content.c.is_file == false())
-index("metadata_by_value", Metadatum.c.key, Metadatum.c.value, Metadatum.c.did)
+index("metadata_by_value", Metadatum.c.key, Metadatum.c.value, Metadatum.c.is_file, Metadatum.c.did)
 index("expiries_by_time", Expiry.c.due_at)
 index(
     "replicas_by_tombstone",

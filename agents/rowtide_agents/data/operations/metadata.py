@@ -89,7 +89,9 @@ def describe(work: Work, row: File | Collection, metadata: Mapping[str, Any]) ->
             raise InputError(f"The value of {key} takes more than {_MOST_VALUE_BYTES:,} bytes in UTF-8.")
         declared = _key(work, row.scope, key, _type_of(text, given))
         value, number = _fitted(text, declared)
-        each = held.get(key) or work.add(Metadatum(row.did, key, declared.type, value, number))
+        each = held.get(key) or work.add(
+            Metadatum(row.did, key, declared.type, value, number, isinstance(row, File))
+        )
         each.value, each.number = value, number
         if key == EVENTS:
             _count_events(work, row, value)

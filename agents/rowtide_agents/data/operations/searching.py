@@ -87,7 +87,7 @@ def search(
         matching = [actor.scope(work, scopes).scope]
     for scope in sorted(matching, key=lambda each: f"{each}:"):
         if len(found) < PAGE_ROWS and (not after or f"{scope};" > after[0]):
-            for columns in (_OF_COLLECTIONS, _OF_FILES):
+            for columns in _tables(conditions):
                 query = _matching(work, columns, f"{scope}:{names or '*'}", conditions, after)
                 found += work.read(Entry, query.limit(PAGE_ROWS))
     return _first_page(found)
@@ -151,6 +151,13 @@ def _parsed(condition: str) -> tuple[str, str, str]:
     return found[1], found[2], found[3]
 
 
+def _tables(conditions: Sequence[tuple[str, str, str]]) -> list[dict[str, Any]]:
+    types = {value.upper() for key, sign, value in conditions if (key, sign) == ("type", "=")}
+    if types & {"DATASET", "CONTAINER"}:
+        return [_OF_COLLECTIONS]
+    return [_OF_FILES] if "FILE" in types else [_OF_COLLECTIONS, _OF_FILES]
+
+
 def _matching(
     work: Work,
     columns: dict[str, Any],
@@ -169,6 +176,7 @@ def _matching(
             query = query.where(
                 given.did == columns["did"], given.key == key, _of_value(work, given, sign, value)
             )
+            query = query.where(given.is_file == (columns is _OF_FILES))
             if sign == "=" and not _has_wildcards(value) and did is columns["did"]:
                 # Its index has just those that match, in order.
                 did = given.did

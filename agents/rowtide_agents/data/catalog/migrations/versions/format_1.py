@@ -26,7 +26,7 @@ _TABLES = {
         bytes integer, events integer, is_monotonic boolean, is_incomplete boolean, closed_at integer?,
         expires_at integer?""",
     ("contents", "parent child"): "parent text, child text, is_file boolean",
-    ("metadata", "did key"): "did text, key text, type text, value text, number real?",
+    ("metadata", "did key"): "did text, key text, type text, value text, number real?, is_file boolean",
     ("metadata_keys", "scope key"): "scope text, key text, type text",
     ("retired", "did"): "did text",
     ("reservations", "did"): "did text, md5 text, until integer",
@@ -77,7 +77,7 @@ _TABLES = {
 _INDEXES = [
     ("contents_by_child", "contents", "child", ""),
     ("contents_of_containers", "contents", "parent, child", "is_file = false"),
-    ("metadata_by_value", "metadata", "key, value, did", ""),
+    ("metadata_by_value", "metadata", "key, value, is_file, did", ""),
     ("expiries_by_time", "expiries", "due_at", ""),
     ("replicas_by_tombstone", "replicas", "rse, kept_as, tombstone", "tombstone IS NOT NULL"),
     ("rules_by_child", "rules", "child_id", "child_id IS NOT NULL"),
