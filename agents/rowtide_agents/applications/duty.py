@@ -19,6 +19,8 @@ from rowtide_agents.applications.service import Post, Service, Shift
 from rowtide_agents.steps import SelfDriven
 
 _LONGEST_SLEEP_SECONDS = 30
+_YIELDING_SECONDS = 0.01
+"""Even with more to do, so that others can write."""
 _CLOSING_SECONDS = 3
 
 
@@ -41,7 +43,7 @@ class DutyAgent(SelfDriven):
             each for name in post.wakes_on for each in self.application.outputs[name].tuples.partitions
         ]
         async with log.reader(await log.ends(watched)) as reader:
-            await all_of([_watch(reader, woken), self._work(post, woken, report)])
+            await all_of([_watch(reader, woken, post), self._work(post, woken, report)])
         raise AssertionError
 
     async def _work(self, post: Post, woken: asyncio.Event, report: Callable[[Status], None]) -> NoReturn:
@@ -62,9 +64,9 @@ class DutyAgent(SelfDriven):
                 seconds = await thread.call(duty.step)
                 await databases.announce(self.application)
                 report("running")
-                await asyncio.sleep(post.rest_seconds)
+                await asyncio.sleep(rest := post.rest_seconds if seconds > 0 else _YIELDING_SECONDS)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(seconds - post.rest_seconds, _LONGEST_SLEEP_SECONDS)):
+                    async with asyncio.timeout(min(seconds - rest, _LONGEST_SLEEP_SECONDS)):
                         await woken.wait()
         finally:
             await asyncio.wait([thread.end_with(duty.close)], timeout=_CLOSING_SECONDS)
@@ -76,10 +78,11 @@ class DutyAgent(SelfDriven):
             await db.publish(table, rows, on_error="suspend")
 
 
-async def _watch(reader: Reader, woken: asyncio.Event) -> NoReturn:
+async def _watch(reader: Reader, woken: asyncio.Event, post: Post) -> NoReturn:
     while True:
         await reader.read()
         woken.set()
+        await asyncio.sleep(post.rest_seconds)
 
 
 def _as_error(error: BaseException) -> Error:

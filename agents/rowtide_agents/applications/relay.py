@@ -24,6 +24,7 @@ _POSITION = b"outbox"
 _UNPROMPTED_SECONDS = 5
 """A process may die between its commit and its prompt."""
 _FORGETTING_SECONDS = 2
+_GATHERING_SECONDS = 0.1
 
 
 async def _published_position(log: Log, application: Installed) -> str:
@@ -55,6 +56,8 @@ class RelayAgent(SelfDriven):
                     if position != forgotten and time.monotonic() - forgotten_at > _FORGETTING_SECONDS:
                         await asyncio.to_thread(database.forget, position)
                         forgotten, forgotten_at = position, time.monotonic()
+                    # Under a stream of prompts, changes gather and share a transaction.
+                    await asyncio.sleep(_GATHERING_SECONDS)
                     await prompts.read(_UNPROMPTED_SECONDS)
 
     async def _publish(self, writer: Writer, position: str, prompts: Positions) -> str:

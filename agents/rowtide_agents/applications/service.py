@@ -31,8 +31,8 @@ class Post(NamedTuple):
     start: Callable[[Shift], Duty]
     wakes_on: Sequence[str]
     """A tuple in any of these outputs brings a step."""
-    rest_seconds: float = 0.02
-    """The least time between steps, in which work gathers."""
+    rest_seconds: float = 0.1
+    """After a step that has left nothing due, while work gathers."""
 
 
 @dataclass(frozen=True, kw_only=True)

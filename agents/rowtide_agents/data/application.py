@@ -36,12 +36,15 @@ DATA = Service(
         "transmogrifier": Post(
             partial(Clerk, transmogrifier.due, transmogrifier.act),
             ["files", "collections", "metadata", "subscriptions", "events"],
+            rest_seconds=0.25,
         ),
-        "conveyor": Post(Conveyor, ["transfers", "events"], rest_seconds=0.1),
+        "conveyor": Post(Conveyor, ["transfers", "events"]),
         "reaper": Post(Reaper, ["replicas", "rses", "events"], rest_seconds=0.25),
         "undertaker": Post(
-            partial(Clerk, undertaker.due, undertaker.act), ["files", "collections", "events"]
+            partial(Clerk, undertaker.due, undertaker.act),
+            ["files", "collections", "events"],
+            rest_seconds=0.5,
         ),
-        "meter": Post(meter.Meter, ["events"], rest_seconds=0.5),
+        "meter": Post(meter.Meter, ["events"], rest_seconds=1),
     },
 )

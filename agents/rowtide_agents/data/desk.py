@@ -75,7 +75,7 @@ class LocalDesk:
             with suppress(Error):
                 await self._run(downloads.record_uses)
 
-        await self._run(lambda office: take(*downloads.get(office, did, rse)))
+        await self._run(lambda office: take(*downloads.get(office, did, rse)), is_one_of_many=True)
         if (engine := self._session.engine) not in _flushing:
             _flushing[engine] = asyncio.create_task(flush_soon())
 
@@ -83,9 +83,12 @@ class LocalDesk:
         await cancel_all(filter(None, [_flushing.pop(self._session.engine, None)]))
         await self._run(downloads.record_uses)
 
-    async def _run(self, work: Callable[..., T], *arguments: Any, with_health: bool = False) -> T:
+    async def _run(
+        self, work: Callable[..., T], *arguments: Any, with_health: bool = False, is_one_of_many: bool = False
+    ) -> T:
         engine = self._session.engine
-        await engine.catalog.refresh()
+        if not is_one_of_many or engine.catalog.journal.age > _GATHERING_SECONDS:
+            await engine.catalog.refresh()
         if not (application := engine.catalog.applications.find(NAME)):
             raise NotFound("There is no file catalog here yet. Begin with rowtide data rse add.")
         catalog = engine.databases.of(application)

@@ -18,9 +18,12 @@ from rowtide.errors import Error, SettingsError
 
 _WAIT_SECONDS = 120
 _TURNSTILE_MILLISECONDS = 2000
-_SQLITE_SETTINGS = (
-    "PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864"
-)
+_SQLITE_SETTINGS = """
+PRAGMA synchronous = FULL;
+PRAGMA cache_size = -32768;
+PRAGMA wal_autocheckpoint = 10000;
+PRAGMA journal_size_limit = 67108864;
+"""
 _BEGINNINGS = {
     ("sqlite", False): "BEGIN",
     ("sqlite", True): "BEGIN IMMEDIATE",
