@@ -283,3 +283,33 @@ def test_a_rule_that_wants_a_copy_in_mid_deletion_gets_a_new_one_afterwards(twic
         deletions.record(work, [deletion])
     twice.settle()
     assert (twice.state(rule), twice.download("s:f", "A")) == ("OK", b"good")
+
+
+def test_a_store_that_is_closed_to_reading_is_no_witness(twice):
+    twice.update_rse("B", can_read=False)
+    twice.release_uploads("s:f", "A", purge=True)
+    twice.settle()
+    assert twice.download("s:f", "A") == b"good"
+    twice.update_rse("B", can_read=True)
+    twice.run_for(minutes=11, every=deletions.REST)
+    assert twice.holders("s:f") == ["B"]
+
+
+def test_a_copy_that_was_wrongly_called_bad_is_not_deleted_while_it_is_the_only_good_one(twice):
+    twice.release_uploads("s:f", "A")
+    twice.declare_bad("s:f", "A")
+    twice.path("s:f", "B").write_bytes(b"evil")
+    twice.settle()
+    assert found(twice.check_copies("A")) == [("recovered", "registered")]
+
+
+def test_a_last_copy_that_may_be_deleted_stays_for_a_rule_that_has_yet_to_lock_it(twice):
+    twice.upload("s:new", "A")
+    twice.release_uploads("s:new", "A", purge=True)
+    twice.update_rse("A", attributes={"deleteLastCopies": True})
+    twice.add_dataset("s:e")
+    twice.add_rule("s:e", copies=1, rses="C")
+    twice.attach("s:e", ["s:new"])
+    twice.reap()
+    twice.settle()
+    assert "C" in twice.holders("s:new")

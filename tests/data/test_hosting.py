@@ -11,6 +11,7 @@ import pytest
 
 import rowtide
 from rowtide_agents.data import DataManager
+from rowtide_agents.data.catalog.connecting import Connections
 from rowtide_agents.data.catalog.rows import Scope
 from tests.data.hosted import assert_published, catalog_of, command, sql, until, work_until_idle, working
 
@@ -285,3 +286,20 @@ def test_the_tables_need_not_grow_for_ever(db, url, tmp_path):
     work_until_idle(url)
     assert sql(db, "FROM data.files", kind="history") == []
     assert_published(db)
+
+
+def test_a_relay_that_was_overtaken_does_not_call_the_catalog_out_of_step(rig):
+    earlier = rig.catalog.unpublished("").position
+    rig.add_scope("t")
+    rig.catalog.forget(later := rig.catalog.unpublished(earlier).position)
+    rig.add_scope("u")
+    for position in ("", earlier, "1000-of-another-history"):
+        rig.catalog.forget(position)
+    [scopes] = rig.catalog.unpublished(later).changes
+    assert scopes.rows["scope"].to_pylist() == ["u"]
+
+
+@pytest.mark.parametrize("password", ["one@hunter2", "one@hunter2/three"])
+def test_no_part_of_a_password_is_taken_for_a_host(password):
+    with pytest.raises(rowtide.SettingsError, match="%40"):
+        Connections(f"postgresql://me:{password}@127.0.0.1/files")

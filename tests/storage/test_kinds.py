@@ -173,3 +173,17 @@ def test_a_disk_that_is_not_mounted_is_not_written(places):
     with pytest.raises(StorageError, match="may not be mounted"):
         store.write("a/file", [b"x"], size=1, draft="draft")
     assert list(place.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "body"),
+    [
+        ("webdav", 207, b'<multistatus xmlns="DAV:"><response/></multistatus>'),
+        ("webdav", 207, SHORT.replace(b"<propstat>", b"<status>nonsense</status><propstat>")),
+        ("s3", 200, b"<ListBucketResult><Contents/></ListBucketResult>"),
+    ],
+)
+def test_an_answer_that_makes_no_sense_is_the_stores_fault(scripted, kind, status, body):
+    scripted.otherwise = status, body
+    with closing(scripted.places[kind].open()) as store, pytest.raises(StorageError):
+        list(store.listing())

@@ -70,6 +70,10 @@ class DutyAgent(SelfDriven):
                         await woken.wait()
         finally:
             await asyncio.wait([thread.end_with(duty.close)], timeout=_CLOSING_SECONDS)
+            # A step that was cut off may still have committed, and queries must wait for that.
+            with suppress(Error, TimeoutError):
+                async with asyncio.timeout(_CLOSING_SECONDS):
+                    await databases.announce(self.application)
 
     async def _publish(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
         async with Host.borrowing(self._engine) as host:

@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -21,6 +21,11 @@ from rowtide_connectors.storage import OWN_FOLDER, Missing, StorageError, Store,
 _LABEL = f"{OWN_FOLDER}/label.json"
 _LABEL_FORMAT = 1
 _LABEL_TRUSTED_SECONDS = 5
+_SLOW_SECONDS = 5
+_LONGEST_SHUNNED_SECONDS = 120
+
+_shunned_until: dict[object, float] = {}
+"""By place, since a depot is soon replaced."""
 
 
 class Depot:
@@ -32,6 +37,7 @@ class Depot:
         self._label = {"format": _LABEL_FORMAT, "catalog": catalog_id, "rse": name}
         self._url = url
         self._options = options
+        self._place = url, *options.items()
         self._trusted_until = 0.0
 
     @cached_property
@@ -64,15 +70,32 @@ class Depot:
                 self.store.delete(_LABEL)
 
     def require_label(self, *, afresh: bool = False) -> None:
-        if afresh or time.monotonic() > self._trusted_until:
-            self._trusted_until, began = 0.0, time.monotonic()
-            if self._read_label() != self._label:
+        began = time.monotonic()
+        if began < _shunned_until.get(self._place, 0):
+            raise StorageError(self.silence, self.name)
+        if afresh or began > self._trusted_until:
+            self._trusted_until = 0.0
+            try:
+                found = self._read_label()
+            except StorageError:
+                if (waited := time.monotonic() - began) > _SLOW_SECONDS:
+                    self.shun(waited)
+                raise
+            if found != self._label:
                 raise StorageError(
                     f"{self.name} lacks its {_LABEL}, so it may not be mounted here. If it was emptied, "
                     f"run rowtide data rse update {self.name} --relabel.",
                     self.name,
                 )
             self._trusted_until = began + _LABEL_TRUSTED_SECONDS
+
+    def shun(self, seconds: float = _LONGEST_SHUNNED_SECONDS) -> None:
+        """It has kept a caller waiting in vain. For a while others fail at once, or each would wait too."""
+        _shunned_until[self._place] = time.monotonic() + min(seconds, _LONGEST_SHUNNED_SECONDS)
+
+    @property
+    def silence(self) -> str:
+        return f"{self.name} does not answer."
 
     def _read_label(self) -> object:
         try:
@@ -100,15 +123,14 @@ class Depot:
         return True
 
     def fault_of(
-        self, did: str, digest: Digest, *, reading: bool = True, stop: threading.Event | None = None
+        self, did: str, digest: Digest, *, reading: bool = True, on_chunk: Callable[[], None] = lambda: None
     ) -> str | None:
         """What is wrong with a copy, by its size or else by reading it. Raises if that cannot be told."""
         self.require_label()
         try:
             if reading:
                 for _ in self.read(did, digest):
-                    if stop and stop.is_set():
-                        raise Error("It was stopped.")
+                    on_chunk()
             elif (size := self.store.size(self.path(did))) != digest.bytes:
                 found = f"The copy at {self.name} has {size or 0:,} bytes, and should have {digest.bytes:,}."
                 raise Missing("") if size is None else Mismatch(found)

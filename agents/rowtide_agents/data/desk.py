@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
@@ -16,6 +15,7 @@ from rowtide.engine import Engine
 from rowtide.errors import Error, NotFound
 from rowtide.session import Session
 from rowtide.tasks import cancel_all
+from rowtide_agents.data.agents.crews import Crew
 from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.database import Catalog
 from rowtide_agents.data.catalog.rows import File
@@ -36,7 +36,7 @@ _ON_HEALTH: set[object] = {status, explain_rule}
 _GATHERING_SECONDS = 0.5
 _MOST_THREADS = 1000
 
-_threads = WeakKeyDictionary[Engine, ThreadPoolExecutor]()
+_threads = WeakKeyDictionary[Engine, Crew]()
 """A long copy must not hold one of the few that the whole process shares."""
 _flushing = WeakKeyDictionary[Engine, asyncio.Task[None]]()
 
@@ -98,7 +98,7 @@ class LocalDesk:
             catalog, self._actor(sees_all), *(await self._health(application) if with_health else ())
         )
         if engine not in _threads:
-            _threads[engine] = ThreadPoolExecutor(_MOST_THREADS, "data")
+            _threads[engine] = Crew("data", _MOST_THREADS)
         try:
             return await asyncio.wrap_future(_threads[engine].submit(work, office, *arguments))
         finally:

@@ -18,6 +18,9 @@ from pydantic import (
 from rowtide_agents.data.catalog.rows import Collection, DidType, File
 from rowtide_agents.data.values import BUILT_IN, Copies, Expression, MetadataName, RuleTerms, Text, upper
 
+_LONGEST_FILTER = 100_000
+"""As JSON. A row too large for the log would hold up every change behind it."""
+
 
 def _compiles(pattern: str) -> str:
     try:
@@ -61,11 +64,13 @@ class Filter(BaseModel, extra="allow"):
     split_rule: bool = False
 
     @model_validator(mode="after")
-    def _can_match(self) -> Self:
+    def _is_usable(self) -> Self:
         for key in sorted(self.__pydantic_extra__.keys() & set(BUILT_IN)):
             raise ValueError(
                 f"{key} would never match. A filter has {', '.join(Filter.model_fields)} and metadata"
             )
+        if len(self.model_dump_json(exclude_defaults=True)) > _LONGEST_FILTER:
+            raise ValueError(f"a filter has at most {_LONGEST_FILTER:,} characters")
         return self
 
     def passes(self, row: File | Collection, metadata: Mapping[str, str]) -> bool:

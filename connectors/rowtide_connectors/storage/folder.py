@@ -20,8 +20,6 @@ _MOST_REMEMBERED = 100_000
 
 
 class FolderStore(Store):
-    _failures = (OSError, UnicodeError)
-
     def __init__(self, name: str, root: str) -> None:
         super().__init__(name)
         self._root = root

@@ -21,9 +21,7 @@ from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, Absent
 
 try:
     from aiobotocore.session import AioSession
-    from aiohttp import ClientError as HttpError
-    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
-    from botocore.parsers import ResponseParserError
+    from botocore.exceptions import ClientError, NoCredentialsError
     from fsspec.asyn import sync
     from s3fs import S3FileSystem
 except ModuleNotFoundError:
@@ -39,8 +37,6 @@ _NOTE_EVERY_SECONDS = 60
 
 class S3Store(RemoteStore[Any]):
     """An upload in parts has a draft too: a note of its id, so that no one else's upload is ever aborted."""
-
-    _failures = (OSError, ValueError, BotoCoreError, ClientError, HttpError, ResponseParserError)
 
     def __init__(self, name: str, url: str, options: Mapping[str, str]) -> None:
         super().__init__(name, options)
@@ -113,7 +109,8 @@ class S3Store(RemoteStore[Any]):
                     self._send("put_object", draft, note)
                     noted = time.monotonic()
             self._call("complete_multipart_upload", path, UploadId=upload, MultipartUpload={"Parts": sent})
-        with suppress(*self._failures):
+        # The file is there, and a note that stays is discarded later.
+        with suppress(Exception):
             self._delete(draft)
 
     def _discard(self, draft: str) -> None:

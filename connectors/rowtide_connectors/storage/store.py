@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import ClassVar
 
 from rowtide.errors import Error, InputError, SettingsError
 
@@ -49,9 +48,6 @@ class _SourceFailed(BaseException):
 
 class Store(ABC):
     """Paths are relative to its root, and cannot leave it. A forked process opens its own."""
-
-    _failures: ClassVar[tuple[type[Exception], ...]]
-    """What its library raises."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -155,7 +151,7 @@ class Store(ABC):
         try:
             yield
         except BaseException:
-            with suppress(Absent, Refusal, SettingsError, *self._failures):
+            with suppress(Exception):
                 self._discard(draft)
             raise
 
@@ -169,7 +165,10 @@ class Store(ABC):
             raise StorageError(f"{self.name} cannot {action} {path}: {error}.", self.name) from None
         except SettingsError as error:
             raise StorageError(str(error), self.name) from None
-        except self._failures as error:
+        except Error:
+            raise
+        except Exception as error:
+            # A library may raise anything at an answer that it does not expect.
             reason = self._reason(error)
             raise StorageError(f"{self.name} cannot {action} {path}: {reason}.", self.name) from None
 

@@ -13,7 +13,6 @@ from http import HTTPStatus
 from itertools import chain
 from typing import Any, NoReturn
 from urllib.parse import quote, unquote, urlsplit
-from xml.etree.ElementTree import ParseError
 
 import httpx
 
@@ -35,8 +34,6 @@ _WAITS_FOR_A_LOCK = (0.02, 0.1, 0.5, 2)
 
 
 class WebDavStore(RemoteStore[Client]):
-    _failures = (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL, ParseError)
-
     def __init__(self, name: str, url: str, options: Mapping[str, str]) -> None:
         super().__init__(name, options)
         parts = urlsplit(url)

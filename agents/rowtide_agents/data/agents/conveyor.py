@@ -9,7 +9,7 @@ from contextlib import suppress
 from rowtide.errors import Error
 from rowtide_agents.applications import Shift
 from rowtide_agents.data.agents import transfers
-from rowtide_agents.data.agents.crews import STREAMS, Crews
+from rowtide_agents.data.agents.crews import STOPPED, STREAMS, Crew
 from rowtide_agents.data.agents.rounds import catalog_of, seconds_until
 from rowtide_agents.data.agents.transfers import Job, Room
 
@@ -25,7 +25,8 @@ class Conveyor:
     def __init__(self, shift: Shift) -> None:
         self._catalog = catalog_of(shift)
         self._wake = shift.wake
-        self._crews = Crews("conveyor")
+        self._crews: dict[str, Crew] = {}
+        """By destination, so that one which hangs takes no thread from the others."""
         self._running: dict[Job, Future[None]] = {}
         self._is_new = True
         self._renewed_at = time.monotonic()
@@ -34,14 +35,12 @@ class Conveyor:
     def step(self) -> float:
         self._is_awake = False
         if not (self._running or self._is_new):
-            self._stand_down()
+            sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
             if (seconds := seconds_until(self._catalog, transfers.next_start)) > 0:
                 return seconds
-        ended = [job for job, future in self._running.items() if future.done()]
+        ended = self._take_ended()
         with self._catalog.writing() as work:
             transfers.record(work, ended)
-            for job in ended:
-                del self._running[job]
             if time.monotonic() - self._renewed_at >= _PROGRESS_SECONDS:
                 self._renewed_at = time.monotonic()
                 transfers.renew(work, [job for job in self._running if job.needs_renewing(work.now)])
@@ -50,17 +49,35 @@ class Conveyor:
             jobs = [] if work.is_paused else transfers.claim(work, self._rooms(transfers.destinations(work)))
         self._is_new = False
         for draft in drafts:
-            self._crews.submit(draft.depot.name, draft.discard)
+            self._crew(draft.depot.name).submit(draft.discard)
         if jobs:
             sys.setswitchinterval(_SWITCH_SECONDS)
         for job in jobs:
-            self._running[job] = self._crews.submit(job.target.name, job.run)
+            self._running[job] = self._crew(job.target.name).submit(job.run)
             self._running[job].add_done_callback(self._ended)
         return _PROGRESS_SECONDS if self._running else 0
 
-    def _stand_down(self) -> None:
-        self._crews.dismiss()
-        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
+    def _crew(self, rse: str) -> Crew:
+        if rse not in self._crews:
+            self._crews[rse] = Crew(f"conveyor {rse}")
+        return self._crews[rse]
+
+    def _take_ended(self) -> list[Job]:
+        ended = []
+        for job, future in list(self._running.items()):
+            if future.done():
+                ended.append(job)
+            elif not job.leash.has_stalled:
+                continue
+            elif future.cancel():
+                job.error = STOPPED
+                ended.append(job)
+            else:
+                ended.append(job.abandon())
+                # Its thread is lost to that crew.
+                self._crews.pop(job.target.name, None)
+            del self._running[job]
+        return ended
 
     def _ended(self, _: Future[None]) -> None:
         if not self._is_awake:
@@ -78,10 +95,10 @@ class Conveyor:
 
     def close(self) -> None:
         for job, future in self._running.items():
-            job.is_stopped = True
+            job.leash.is_stopped = True
             if future.cancel():
-                job.error = "It was stopped."
-        self._stand_down()
+                job.error = STOPPED
+        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
         if self._running:
             wait([each for each in self._running.values() if not each.done()], _PROGRESS_SECONDS)
             with suppress(Error), self._catalog.writing() as work:

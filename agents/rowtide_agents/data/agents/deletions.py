@@ -1,10 +1,9 @@
 """A deletion's parts: choose a copy, see that another is there, mark it, delete it, and record that."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from threading import Event
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,6 +16,7 @@ from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.checksums import Digest
 from rowtide_agents.data.depots import Depot, depot_of
 from rowtide_agents.data.keeping.elements import GREEDY, LAST_COPIES
+from rowtide_agents.data.keeping.hierarchy import ruled
 from rowtide_agents.data.keeping.holding import Holding, digest_in
 from rowtide_agents.data.keeping.holdings import holdings
 
@@ -26,7 +26,8 @@ REST = timedelta(minutes=10)
 
 _BATCH = 400
 _DELETING_SECONDS = 15
-"""No deletion starts later after its mark, so none can land after the lease, when a new copy may be there."""
+"""No deletion starts later after its mark, so that it lands within the lease, before any new copy can."""
+_MOST_COUNTED = 10_000
 
 
 @dataclass(eq=False)
@@ -35,7 +36,7 @@ class Deletion:
     digest: Digest
     depot: Depot
     others: list[tuple[Depot, datetime]]
-    """The file's other good copies, and when each was written."""
+    """The file's other good copies that are open to reading, and when each was written."""
     witness: tuple[str, datetime] | None = None
     """One of those that has just been seen."""
     has_read: bool = False
@@ -46,13 +47,14 @@ class Deletion:
     error: str | None = None
     seconds: float = 0
 
-    def look(self, stop: Event | None = None) -> None:
+    def look(self, on_chunk: Callable[[], None] = lambda: None) -> None:
         """The catalog may be wrong about the other copies. One that will be left alone is read whole."""
         unseen = 0
         for depot, written_at in self.others:
             try:
                 self.has_read = len(self.others) - len(self.faults) - unseen == 1
-                if not (fault := depot.fault_of(self.did, self.digest, reading=self.has_read, stop=stop)):
+                fault = depot.fault_of(self.did, self.digest, reading=self.has_read, on_chunk=on_chunk)
+                if not fault:
                     self.witness = depot.name, written_at
                     return
                 self.faults.append((depot.name, fault, written_at))
@@ -96,10 +98,10 @@ def _shortfall(work: Work, rse: Rse) -> float:
     if rse.capacity is None or (needed := rse.min_free - (rse.capacity - rse.bytes)) <= 0:
         return 0
     going = Replica.c.kept_as.is_(None), Replica.c.tombstone == EPOCH, Replica.c.state != "UNAVAILABLE"
-    doomed = work.execute(
-        sa.select(sa.func.sum(Replica.c.bytes)).where(Replica.c.rse == rse.rse, *going)
-    ).scalar()
-    return max(0, needed - int(doomed or 0))
+    some = sa.select(Replica.c.bytes).where(Replica.c.rse == rse.rse, *going).limit(_MOST_COUNTED).subquery()
+    count, doomed = work.execute(sa.select(sa.func.count(), sa.func.sum(some.c.bytes))).one()
+    # So many keep the next rounds busy, and each round would otherwise add up millions.
+    return 0 if count == _MOST_COUNTED else max(0, needed - int(doomed or 0))
 
 
 def _kinds(rse: Rse, shortfall: float) -> list[tuple[Any, ...]]:
@@ -125,50 +127,48 @@ def choose(work: Work, rse: Rse) -> list[Deletion]:
     dids, depot = [each.did for each in chosen], depot_of(work.catalog_id, rse)
     files = {file.did: file for file in work.among(File, "did", dids)}
     deletions = {did: Deletion(did, digest_in(files[did]), depot, []) for did in dids}
-    for other in work.among(
-        Replica, "did", (each.did for each in chosen if _needs_witness(files[each.did], each))
-    ):
-        if other.state == "AVAILABLE" and other.rse != rse.rse:
-            deletions[other.did].others.append(
-                (depot_of(work.catalog_id, work.one(Rse, other.rse)), other.created_at)
-            )
+    needy = [each.did for each in chosen if _needs_witness(files[each.did], each)]
+    readable = {each.rse: each for each in work.find(Rse, Rse.c.can_read, Rse.c.rse != rse.rse)}
+    others = [each for each in work.among(Replica, "did", needy) if each.rse in readable]
+    for other in sorted(others, key=lambda each: readable[each.rse].type == "TAPE"):
+        if other.state == "AVAILABLE":
+            there = depot_of(work.catalog_id, readable[other.rse])
+            deletions[other.did].others.append((there, other.created_at))
+    for did in needy:
+        if not deletions[did].others:
+            deletions[did].error = "No other copy is open to reading."
     return list(deletions.values())
 
 
 def _needs_witness(file: File, replica: Replica) -> bool:
-    return (
-        file.state == "AVAILABLE" and replica.state in ("AVAILABLE", "BEING_DELETED") and not replica.kept_as
-    )
+    """Even one that is called bad, which may yet be the best there is."""
+    return file.state == "AVAILABLE" and replica.state != "UNAVAILABLE" and not replica.kept_as
 
 
 def mark(work: Work, deletions: Sequence[Deletion]) -> list[Deletion]:
     """Those that may still be deleted, which no rule can then count on."""
     dids, marked = [each.did for each in deletions], []
-    reserved = {
-        each.did: each.until for each in work.among(Reservation, "did", dids) if each.until > work.now
-    }
+    rses = {each.rse: each for each in work.find(Rse, Rse.c.can_delete) if not work.is_paused}
+    uploads = {each.did: each.until for each in work.among(Reservation, "did", dids) if each.until > work.now}
+    takers = {name for name, rse in rses.items() if _takes_last_copies(rse)}
+    # A rule has no lock yet on a file that the Judge has still to see, or cannot place.
+    awaited = ruled(work, [each.did for each in deletions if each.depot.name in takers])
     with holdings(work, dids) as held:
-        for deletion in deletions:
-            rse = work.get(Rse, deletion.depot.name)
-            if not (
-                rse and (holding := held.get(deletion.did)) and (replica := holding.replicas.get(rse.rse))
-            ):
-                continue
+        for deletion in (each for each in deletions if each.did in held):
+            holding, rse = held[deletion.did], deletion.depot.name
             for other, fault, written_at in deletion.faults:
                 holding.spoil(other, fault, written_at)
                 holding.settle()
-            is_last = replica.kept_as == "last copy" and _takes_last_copies(rse)
-            is_busy = replica.busy_until and replica.busy_until > work.now
-            if (
-                work.is_paused
-                or not rse.can_delete
-                or not replica.tombstone
-                or is_busy
-                or (replica.kept_as and not is_last)
-            ):
+            if rse not in rses or not (replica := holding.replicas.get(rse)):
                 continue
-            if deletion.did in reserved:
-                replica.busy_until, replica.error = reserved[deletion.did], "It is being uploaded."
+            is_last = replica.kept_as == "last copy" and rse in takers
+            is_busy = replica.busy_until and replica.busy_until > work.now
+            if not replica.tombstone or is_busy or (replica.kept_as and not is_last):
+                continue
+            if deletion.did in uploads:
+                replica.busy_until, replica.error = uploads[deletion.did], "It is being uploaded."
+            elif is_last and deletion.did in awaited:
+                replica.busy_until, replica.error = work.now + REST, "A rule waits for a copy of it."
             elif _needs_witness(holding.file, replica) and not _has_witness(holding, deletion):
                 if deletion.error and not deletion.witness:
                     replica.busy_until, replica.error = work.now + REST, deletion.error
@@ -177,7 +177,7 @@ def mark(work: Work, deletions: Sequence[Deletion]) -> list[Deletion]:
                     holding.erase()
                 deletion.lease, deletion.deadline = work.now + LEASE, time.monotonic() + _DELETING_SECONDS
                 deletion.error = None
-                holding.begin_deleting(rse.rse, deletion.lease)
+                holding.begin_deleting(rse, deletion.lease)
                 marked.append(deletion)
     return marked
 
@@ -189,12 +189,18 @@ def _has_witness(holding: Holding, deletion: Deletion) -> bool:
     return any((rse, holding.replicas[rse].created_at) == deletion.witness for rse in holding.good)
 
 
-def record(work: Work, deletions: Sequence[Deletion]) -> None:
+def record(work: Work, deletions: Sequence[Deletion]) -> list[tuple[Deletion, datetime]]:
+    """Returns those that were so late that they may have taken a newer copy, and when that was written."""
+    late = []
     with holdings(work, (each.did for each in deletions)) as held:
         for deletion in deletions:
             holding, rse = held.get(deletion.did), deletion.depot.name
             replica = holding and holding.replicas.get(rse)
-            if not (holding and replica and replica.busy_until == deletion.lease):
+            if not (holding and replica):
+                continue
+            if replica.busy_until != deletion.lease:
+                if replica.state == "AVAILABLE" and (deletion.was_there or deletion.error):
+                    late.append((deletion, replica.created_at))
                 continue
             facts: dict[str, Any] = {
                 "did": replica.did,
@@ -212,3 +218,4 @@ def record(work: Work, deletions: Sequence[Deletion]) -> None:
                 if rse not in holding.replicas:
                     work.retract(Transfer(replica.did, rse, "DONE", 0, "", 0, work.now, work.now))
                 work.tell("deletion-done" if deletion.was_there else "deletion-not-found", **facts)
+    return late

@@ -55,20 +55,17 @@ def act(work: Work) -> None:
 
 def _repair(work: Work, rule: Rule) -> None:
     own = sa.select(Lock.c.did).where(Lock.c.rule_id == rule.id)
+    unplaced = sa.select(Pending.c.did).where(Pending.c.rule_id == rule.id, Pending.c.is_unplaced)
+    stuck = own.where(Lock.c.state == "STUCK").union_all(unplaced)
+    retried = own.where(Lock.c.state == "REPLICATING", Lock.c.repairs > 0).limit(1)
     is_stuck, stuck_at = rule.locks_stuck or rule.files_unplaced, rule.stuck_at or work.now
     if is_stuck and work.now - stuck_at > SUSPENSION:
         rule.state, rule.retry_at = "SUSPENDED", None
         tell_of(work, rule, "rule-suspended")
     elif is_stuck:
-        unplaced = sa.select(Pending.c.did).where(Pending.c.rule_id == rule.id, Pending.c.is_unplaced)
-        reconsider(
-            work, rule, work.execute(own.where(Lock.c.state == "STUCK").union(unplaced)).scalars().all()
-        )
+        reconsider(work, rule, sorted(set(work.execute(stuck).scalars())))
         rule.retry_at = next_repair(stuck_at, work.now)
-    elif (
-        rule.files_pending
-        or work.execute(own.where(Lock.c.state != "OK", Lock.c.repairs > 0).limit(1)).first()
-    ):
+    elif rule.files_pending or work.execute(retried).first():
         rule.retry_at = next_repair(stuck_at, work.now)
     else:
         # All that was stuck has arrived, though a collection that keeps growing may never be OK.

@@ -1,63 +1,78 @@
 """The Reaper deletes copies that nothing keeps. Each storage element has rounds of its own."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from rowtide_agents.applications import Shift
 from rowtide_agents.data.agents import deletions
-from rowtide_agents.data.agents.crews import STREAMS, Crews
+from rowtide_agents.data.agents.crews import STREAMS, Crew, Leash
 from rowtide_agents.data.agents.deletions import Deletion
 from rowtide_agents.data.agents.rounds import catalog_of, soonest
 from rowtide_agents.data.catalog.database import Catalog
 from rowtide_agents.data.catalog.rows import Rse
+from rowtide_agents.data.keeping.holdings import holdings
 from rowtide_connectors.storage import StorageError
+
+Action: TypeAlias = Callable[[Deletion], None]
 
 _SHARE_SECONDS = 15
 _CLOSING_SECONDS = 2
+
+
+class _Round(NamedTuple):
+    future: Future[None]
+    leash: Leash
 
 
 class Reaper:
     def __init__(self, shift: Shift) -> None:
         self._catalog = catalog_of(shift)
         self._wake = shift.wake
-        self._crews = Crews("reaper")
-        self._stop = threading.Event()
-        self._rounds: dict[str, Future[None]] = {}
+        self._crews: dict[str, Crew] = {}
+        self._rounds: dict[str, _Round] = {}
 
     def step(self) -> float:
-        for rse in [name for name, each in self._rounds.items() if each.done()]:
-            self._rounds.pop(rse).result()
+        for rse, (future, leash) in list(self._rounds.items()):
+            if future.done():
+                self._rounds.pop(rse).future.result()
+            elif leash.has_stalled:
+                leash.is_stopped = True
+                del self._rounds[rse], self._crews[rse]
+                _rest(self._catalog, rse, f"{rse}, or a store with another copy, does not answer.")
         with self._catalog.reading() as work:
             idle = [] if work.is_paused else work.find(Rse, Rse.c.can_delete, Rse.c.rse.not_in(self._rounds))
             dues = {rse.rse: deletions.due_at(work, rse, counting_leases=False) for rse in idle}
         for rse, due in dues.items():
             if due and due <= work.now:
-                self._rounds[rse] = self._crews.submit(
-                    rse, partial(reap, self._catalog, rse, self._share, self._stop)
-                )
-                self._rounds[rse].add_done_callback(lambda _: self._wake())
-        self._crews.dismiss(keeping=self._rounds)
+                self._begin(rse)
         later = soonest(due for rse, due in dues.items() if rse not in self._rounds)
         return (later - work.now).total_seconds() if later else math.inf
 
-    def _share(self, action: Callable[[Deletion], None], batch: Sequence[Deletion]) -> None:
-        parts = filter(None, (batch[start :: STREAMS - 1] for start in range(STREAMS - 1)))
-        for each in [
-            self._crews.submit(part[0].depot.name, partial(in_turn, action, part)) for part in parts
-        ]:
-            each.result()
+    def _begin(self, rse: str) -> None:
+        crew, leash = self._crews.setdefault(rse, Crew(f"reaper {rse}")), Leash()
+        future = crew.submit(reap, self._catalog, rse, partial(_among, crew), leash)
+        future.add_done_callback(lambda _: self._wake())
+        self._rounds[rse] = _Round(future, leash)
 
     def close(self) -> None:
-        self._stop.set()
-        wait(self._rounds.values(), _CLOSING_SECONDS)
-        self._crews.dismiss()
+        for each in self._rounds.values():
+            each.leash.is_stopped = True
+        wait([each.future for each in self._rounds.values()], _CLOSING_SECONDS)
 
 
-def in_turn(action: Callable[[Deletion], None], batch: Sequence[Deletion]) -> None:
+def _among(crew: Crew, action: Action, batch: Sequence[Deletion]) -> None:
+    """One of the crew is the caller."""
+    parts = filter(None, (batch[start :: STREAMS - 1] for start in range(STREAMS - 1)))
+    list(crew.map(partial(_in_turn, action), parts))
+
+
+def _in_turn(action: Action, batch: Sequence[Deletion]) -> None:
     """What there is no time for is left to the next round."""
     deadline = time.monotonic() + _SHARE_SECONDS
     for deletion in batch:
@@ -68,10 +83,11 @@ def in_turn(action: Callable[[Deletion], None], batch: Sequence[Deletion]) -> No
 def reap(
     catalog: Catalog,
     name: str,
-    share: Callable[[Callable[[Deletion], None], Sequence[Deletion]], None] = in_turn,
-    stop: threading.Event | None = None,
+    share: Callable[[Action, Sequence[Deletion]], None] = _in_turn,
+    leash: Leash | None = None,
 ) -> None:
     """One round. It can be cut off anywhere: what it has marked is finished once the lease has run out."""
+    leash = leash or Leash()
     with catalog.reading() as work:
         chosen = deletions.choose(work, rse) if (rse := work.get(Rse, name)) else []
     if not chosen:
@@ -79,16 +95,32 @@ def reap(
     try:
         chosen[0].depot.require_label()
     except StorageError as error:
-        with catalog.writing() as work:
-            if rse := work.get(Rse, name):
-                rse.resting_until = work.now + deletions.REST
-                work.tell("deletion-failed", rse=name, detail=str(error))
+        _rest(catalog, name, str(error))
         return
-    share(partial(Deletion.look, stop=stop), chosen)
-    if stop and stop.is_set():
+    share(partial(Deletion.look, on_chunk=leash.heed), chosen)
+    if leash.is_stopped:
         return
     with catalog.writing() as work:
         marked = deletions.mark(work, chosen)
     share(Deletion.run, marked)
     with catalog.writing() as work:
-        deletions.record(work, marked)
+        late = deletions.record(work, marked)
+    for deletion, written_at in late:
+        _make_good(catalog, deletion, written_at)
+
+
+def _rest(catalog: Catalog, name: str, reason: str) -> None:
+    with catalog.writing() as work:
+        if rse := work.get(Rse, name):
+            rse.resting_until = work.now + deletions.REST
+            work.tell("deletion-failed", rse=name, detail=reason)
+
+
+def _make_good(catalog: Catalog, deletion: Deletion, written_at: datetime) -> None:
+    """If it took the newer copy, that is healed."""
+    did, depot = deletion.did, deletion.depot
+    with suppress(StorageError):
+        if fault := depot.fault_of(did, deletion.digest, reading=False):
+            with catalog.writing() as work, holdings(work, [did]) as held:
+                for holding in held.values():
+                    holding.spoil(depot.name, fault, written_at)

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from rowtide.errors import Error
-from rowtide_agents.data.agents.rounds import earliest, now_if_any
+from rowtide_agents.data.agents.crews import STOPPED, Leash
+from rowtide_agents.data.agents.rounds import earliest, now_if_any, soonest
 from rowtide_agents.data.catalog.rows import Rse, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.checksums import Digest, Mismatch
@@ -43,7 +44,8 @@ class Job:
     claim: str
     claimed_at: datetime
     copied_bytes: int = 0
-    is_stopped: bool = False
+    leash: Leash = field(default_factory=Leash)
+    is_reading: bool = False
     seconds: float = 0
     error: str | None = None
     is_source_to_blame: bool = False
@@ -56,29 +58,38 @@ class Job:
     def run(self) -> None:
         began = time.monotonic()
         try:
-            try:
-                self.target.write(self.did, self._chunks(), self.digest.bytes, self.claim)
-            except (Mismatch, Missing) as error:
-                if isinstance(error, Missing) and error.store != self.source.name:
-                    raise
-                # The bytes may have gone wrong on their way, and a copy is not condemned for that.
-                fault = self.source.fault_of(self.did, self.digest)
-                self.error, self.is_source_to_blame, self.is_source_bad = (
-                    fault or str(error),
-                    True,
-                    bool(fault),
-                )
+            self._copy()
         except Exception as error:
             self.error = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             self.is_source_to_blame = isinstance(error, StorageError) and error.store == self.source.name
         self.seconds = time.monotonic() - began
 
+    def abandon(self) -> "Job":
+        """It has stalled. Gives its outcome as a copy, which its thread cannot change if it ever goes on."""
+        self.leash.is_stopped = True
+        (silent := self.source if self.is_reading else self.target).shun()
+        return replace(self, error=silent.silence, is_source_to_blame=silent is self.source)
+
+    def _copy(self) -> None:
+        self.leash.heed()
+        try:
+            self.target.write(self.did, self._chunks(), self.digest.bytes, self.claim)
+        except (Mismatch, Missing) as error:
+            if isinstance(error, Missing) and error.store != self.source.name:
+                raise
+            # The bytes may have gone wrong on their way, and a copy is not condemned for that.
+            fault = self.source.fault_of(self.did, self.digest, on_chunk=self.leash.heed)
+            self.error, self.is_source_to_blame, self.is_source_bad = fault or str(error), True, bool(fault)
+
     def _chunks(self) -> Iterator[bytes]:
+        self.is_reading = True
         for chunk in self.source.read(self.did, self.digest):
-            if self.is_stopped:
-                raise Error("It was stopped.")
+            self.leash.heed()
+            self.is_reading = False
             yield chunk
+            self.is_reading = True
             self.copied_bytes += len(chunk)
+        self.is_reading = False
 
 
 def due(work: Work) -> datetime | None:
@@ -87,8 +98,7 @@ def due(work: Work) -> datetime | None:
 
 
 def next_start(work: Work) -> datetime | None:
-    moments = (earliest(work, Transfer.c.due_at, state) for state in (_IS_QUEUED, _IS_RUNNING))
-    return min(filter(None, moments), default=None)
+    return soonest(earliest(work, Transfer.c.due_at, state) for state in (_IS_QUEUED, _IS_RUNNING))
 
 
 def destinations(work: Work) -> list[str]:
@@ -140,10 +150,10 @@ def record(work: Work, jobs: Sequence[Job]) -> None:
     """One whose claim has passed to another is ignored. It can only have written the right bytes."""
     with holdings(work, (job.did for job in jobs)) as held:
         for job in jobs:
-            holding, rse = held.get(job.did), job.target.name
-            if not holding or not (transfer := holding.transfers.get(rse)) or transfer.claim != job.claim:
+            if not (transfer := _claimed_by(job, held)):
                 continue
-            if job.is_stopped and job.error:
+            holding, rse = held[job.did], transfer.rse
+            if job.error == STOPPED:
                 _queue_again(work, holding, transfer, timedelta())
                 continue
             work.tell(
@@ -162,15 +172,18 @@ def record(work: Work, jobs: Sequence[Job]) -> None:
                 holding.arrive(rse)
 
 
+def _claimed_by(job: Job, held: Mapping[str, Holding]) -> Transfer | None:
+    transfer = held[job.did].transfers.get(job.target.name) if job.did in held else None
+    return transfer if transfer and transfer.claim == job.claim else None
+
+
 def _fail(work: Work, holding: Holding, transfer: Transfer, job: Job) -> None:
     transfer.error = job.error
     if job.is_source_to_blame:
         transfer.failed_sources = [*transfer.failed_sources, job.source.name]
     is_spoilt = job.is_source_bad and holding.spoil(job.source.name, job.error or "", job.source_written_at)
-    has_other = job.is_source_to_blame and set(holding.sources(transfer.sources)) - set(
-        transfer.failed_sources
-    )
-    if is_spoilt or has_other:
+    untried = set(holding.sources(transfer.sources)) - set(transfer.failed_sources)
+    if is_spoilt or (job.is_source_to_blame and untried):
         _queue_again(work, holding, transfer, timedelta())
     elif transfer.attempts < len(BACK_OFFS):
         transfer.attempts += 1
@@ -180,12 +193,8 @@ def _fail(work: Work, holding: Holding, transfer: Transfer, job: Job) -> None:
 
 
 def _queue_again(work: Work, holding: Holding, transfer: Transfer, after: timedelta) -> None:
-    transfer.state, transfer.due_at, transfer.claim, transfer.copied_bytes = (
-        "QUEUED",
-        work.now + after,
-        None,
-        0,
-    )
+    transfer.state, transfer.due_at = "QUEUED", work.now + after
+    transfer.claim, transfer.copied_bytes = None, 0
     if not holding.is_wanted(transfer.rse):
         holding.give_up(transfer.rse, None)
 
@@ -194,15 +203,8 @@ def renew(work: Work, jobs: Sequence[Job]) -> None:
     """Show their progress and keep their claims. Those that are no longer wanted, or no longer ours, stop."""
     with holdings(work, (job.did for job in jobs)) as held:
         for job in jobs:
-            holding = held.get(job.did)
-            transfer = holding and holding.transfers.get(job.target.name)
-            if (
-                not holding
-                or not transfer
-                or transfer.claim != job.claim
-                or not holding.is_wanted(transfer.rse)
-            ):
-                job.is_stopped = True
+            if not (transfer := _claimed_by(job, held)) or not held[job.did].is_wanted(transfer.rse):
+                job.leash.is_stopped = True
             elif transfer.copied_bytes != job.copied_bytes or transfer.due_at < work.now + LEASE / 2:
                 transfer.copied_bytes, transfer.due_at = job.copied_bytes, work.now + LEASE
 

@@ -126,6 +126,9 @@ _POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "max_overflo
 def _postgres(url: str) -> sa.Engine:
     try:
         parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
+        if "@" in f"{parsed.host}{parsed.database}":
+            # The rest of the password would be looked up as a host, and shown.
+            raise SettingsError("In the file catalog's URL, an @ in the password must be written %40.")
         settings = {"connect_timeout": 10, "tcp_user_timeout": 60_000} | dict(parsed.query)
         return sa.create_engine(parsed, pool_pre_ping=True, connect_args=settings, **_POOL)
     except (ValueError, sa.exc.ArgumentError):

@@ -55,22 +55,23 @@ def entry(layout: Layout, rows: Sequence[tuple[Any, ...]], deleted: Sequence[boo
     return {**own, "mark": secrets.token_hex(6), "ends_transaction": False}
 
 
-def _number_of(connection: sa.Connection, position: str) -> int:
+def _number_of(connection: sa.Connection, position: str) -> int | None:
     """A catalog that was put back to an earlier day gives the same numbers again, but not the same marks."""
     number, _, mark = (position or "0").partition("-")
     oldest = sa.select(sa.func.min(OUTBOX.c.position)).scalar_subquery()
-    is_known = sa.exists().where(OUTBOX.c.position == int(number), OUTBOX.c.mark == mark)
-    if not connection.scalar(sa.select(is_known if position else sa.func.coalesce(oldest, 1) == 1)):
-        raise Error(
-            "The file catalog and the log are out of step, as when only one was restored. "
-            "DROP DATABASE data CASCADE, and rowtide data init --catalog URL publishes it afresh."
-        )
-    return int(number)
+    is_kept = sa.exists().where(OUTBOX.c.position == int(number), OUTBOX.c.mark == mark)
+    is_known = is_kept if position else sa.func.coalesce(oldest, 1) == 1
+    return int(number) if connection.scalar(sa.select(is_known)) else None
 
 
 def unpublished(connection: sa.Connection, position: str) -> Unpublished:
     """Whole transactions, unless one alone is too large."""
-    later = OUTBOX.c.position > _number_of(connection, position)
+    if (number := _number_of(connection, position)) is None:
+        raise Error(
+            "The file catalog and the log are out of step, as when only one was restored. "
+            "DROP DATABASE data CASCADE, and rowtide data init --catalog URL publishes it afresh."
+        )
+    later = OUTBOX.c.position > number
     sizes = sa.select(OUTBOX.c.position, OUTBOX.c.mark, OUTBOX.c.size, OUTBOX.c.ends_transaction).where(later)
     if not (found := connection.execute(sizes.order_by(OUTBOX.c.position).limit(_ENTRIES_AT_ONCE)).all()):
         return Unpublished([], position, True)
@@ -97,6 +98,7 @@ def _changes(layout: Layout, entries: Sequence[Any]) -> Changes[pa.RecordBatch]:
 
 
 def forget(connection: sa.Connection, position: str, now: datetime) -> None:
-    """The last that was published stays, for its mark."""
-    if not connection.scalar(sa.select(sa.exists().where(HOLDS.c.until > now))):
-        connection.execute(OUTBOX.delete().where(OUTBOX.c.position < _number_of(connection, position)))
+    """The last that was published stays, for its mark. A later relay may have forgotten this one already."""
+    is_held = connection.scalar(sa.select(sa.exists().where(HOLDS.c.until > now)))
+    if not is_held and (number := _number_of(connection, position)):
+        connection.execute(OUTBOX.delete().where(OUTBOX.c.position < number))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from sqlalchemy import false
+from sqlalchemy import false, literal_column
 
 from rowtide_agents.data.catalog.mapping import Row, index, stored
 
@@ -377,6 +377,10 @@ index("rules_by_state", Rule.c.state, Rule.c.files_pending)
 index("rules_by_pending", Rule.c.files_pending)
 index("rules_by_child", Rule.c.child_id, where=Rule.c.child_id.is_not(None))
 index("locks_by_rule", Lock.c.rule_id, Lock.c.did)
+index("locks_stuck", Lock.c.rule_id, Lock.c.state, where=Lock.c.state == literal_column("'STUCK'"))
+index(
+    "locks_repaired", Lock.c.rule_id, Lock.c.state, Lock.c.repairs, where=Lock.c.repairs > literal_column("0")
+)
 index("pending_by_kind", Pending.c.rule_id, Pending.c.is_unplaced, Pending.c.did)
 index("transfers_in_turn", Transfer.c.rse, Transfer.c.state, Transfer.c.priority.desc(), Transfer.c.due_at)
 index("transfers_by_time", Transfer.c.state, Transfer.c.due_at)

@@ -47,6 +47,15 @@ class Lineage:
         return did == other or other in self.above(did)
 
 
+def ruled(work: Work, dids: Sequence[str]) -> set[str]:
+    """Those that some rule reaches."""
+    lineage = Lineage(work, dids)
+    chains = {did: {did, *lineage.above(did)} for did in dids}
+    rules = work.among(Rule, "did", set().union(*chains.values()))
+    tops = {rule.did for rule in rules if rule.state != "REMOVING"}
+    return {did for did, chain in chains.items() if chain & tops}
+
+
 def collections_within(did: str) -> sa.Select[str]:
     """It, and every one below it."""
     top = sa.select(Collection.c.did).where(Collection.c.did == did).cte("within", recursive=True)

@@ -87,6 +87,8 @@ _INDEXES = [
     ("rules_by_retry", "rules", "retry_at", "retry_at IS NOT NULL"),
     ("rules_by_state", "rules", "state, files_pending", ""),
     ("locks_by_rule", "locks", "rule_id, did", ""),
+    ("locks_repaired", "locks", "rule_id, state, repairs", "repairs > 0"),
+    ("locks_stuck", "locks", "rule_id, state", "state = 'STUCK'"),
     ("pending_by_kind", "pending", "rule_id, is_unplaced, did", ""),
     ("transfers_by_time", "transfers", "state, due_at", ""),
     ("transfers_in_turn", "transfers", "rse, state, priority DESC, due_at", ""),
