@@ -57,7 +57,7 @@ def _check_names(rows):
         assert child in live
         assert not content.is_file or rows.files[child].state == "AVAILABLE"
     assert rows.expiries.keys() == {did for did, each in live.items() if each.expires_at}
-    assert {did for did, _ in (*rows.metadata, *rows.matches)} | {d for _, d in rows.arrivals} <= live.keys()
+    assert {did for did, _ in (*rows.metadata, *rows.matches)} | rows.arrivals.keys() <= live.keys()
     waiting = Counter(each.subscription for each in rows.matches.values() if each.due_at)
     assert waiting == Counter({name: each.waiting for name, each in rows.subscriptions.items()})
 

@@ -120,7 +120,6 @@ def test_one_that_has_ended_makes_no_more_rules_and_its_own_stay(rig):
 
 
 def test_a_filter_too_large_to_be_published_is_refused(rig):
-    rig.store("A")
     filter = {f"key{number}": ["x" * 1000] * 100 for number in range(50)}
     with pytest.raises(InputError, match="100,000 characters"):
         rig.add_subscription("huge", filter=filter, rules=[{"copies": 1, "rses": "A"}])

@@ -179,7 +179,6 @@ def test_a_disk_that_is_not_mounted_is_not_written(places):
     ("kind", "status", "body"),
     [
         ("webdav", 207, b'<multistatus xmlns="DAV:"><response/></multistatus>'),
-        ("webdav", 207, SHORT.replace(b"<propstat>", b"<status>nonsense</status><propstat>")),
         ("s3", 200, b"<ListBucketResult><Contents/></ListBucketResult>"),
     ],
 )

@@ -43,14 +43,18 @@ def act(work: Work) -> None:
     # The rules share a page, the smallest first, so a huge one holds no other up.
     rules = work.find(Rule, *_HAS_PENDING, order=[Rule.c.files_pending], limit=_RULES_AT_ONCE)
     for rule in rules:
-        with work.paging():
-            waiting = Pending.c.rule_id == rule.id, ~Pending.c.is_unplaced
-            evaluate(
-                work, rule, work.find(Pending, *waiting, order=[Pending.c.did], limit=PAGE // len(rules))
-            )
+        _evaluate_some(work, rule, PAGE // len(rules))
     rules = work.find(Rule, Rule.c.state == "REMOVING", limit=_RULES_AT_ONCE)
     for rule in rules:
         _remove_some(work, rule, PAGE // len(rules))
+
+
+def _evaluate_some(work: Work, rule: Rule, most: int) -> None:
+    own = Pending.c.rule_id == rule.id
+    waiting = sa.select(Pending.c.did).where(own, ~Pending.c.is_unplaced).order_by(Pending.c.did)
+    dids = work.execute(waiting.limit(most)).scalars().all()
+    with work.paging():
+        evaluate(work, rule, work.find(Pending, own, Pending.c.did.in_(dids), order=[Pending.c.did]))
 
 
 def _repair(work: Work, rule: Rule) -> None:

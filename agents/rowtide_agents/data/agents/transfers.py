@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from rowtide.errors import Error
 from rowtide_agents.data.agents.crews import STOPPED, Leash
-from rowtide_agents.data.agents.rounds import earliest, now_if_any, soonest
+from rowtide_agents.data.agents.rounds import earliest, now_if_any
 from rowtide_agents.data.catalog.rows import Rse, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.checksums import Digest, Mismatch
@@ -98,7 +98,7 @@ def due(work: Work) -> datetime | None:
 
 
 def next_start(work: Work) -> datetime | None:
-    return soonest(earliest(work, Transfer.c.due_at, state) for state in (_IS_QUEUED, _IS_RUNNING))
+    return earliest(work, Transfer.c.due_at)
 
 
 def destinations(work: Work) -> list[str]:

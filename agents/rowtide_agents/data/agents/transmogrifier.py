@@ -41,7 +41,9 @@ def act(work: Work) -> None:
     for subscription in work.find(Subscription, _IS_ACTIVE, Subscription.c.expires_at <= work.now):
         subscription.state = "INACTIVE"
     active = work.find(Subscription, _IS_ACTIVE, order=[Subscription.c.priority, Subscription.c.name])
-    arrivals = work.find(Arrival, order=[Arrival.c.is_file, Arrival.c.did], limit=PAGE)
+    # Collections come first, since their rules may cover the files.
+    arrivals = work.find(Arrival, ~Arrival.c.is_file, limit=PAGE)
+    arrivals += work.find(Arrival, Arrival.c.is_file, order=[Arrival.c.did], limit=PAGE - len(arrivals))
     dids = [each.did for each in arrivals]
     _match(work, active, [*work.among(Collection, "did", dids), *work.among(File, "did", dids)])
     for arrival in arrivals:

@@ -283,7 +283,7 @@ class Subscription(Row):
     error: str | None = None
 
 
-@stored("arrivals", "is_file", "did", published=False)
+@stored("arrivals", "did", published=False)
 @dataclass(slots=True)
 class Arrival(Row):
     """It is new, or has new metadata, and subscriptions have yet to see it."""
@@ -359,8 +359,9 @@ class Event(Row):
     detail: str | None = None
 
 
+# SQLite has no statistics. It prefers a table's key to any index that lacks a column of the query.
 index("contents_by_child", Content.c.child)
-index("contents_of_containers", Content.c.parent, Content.c.child, where=Content.c.is_file == false())
+index("contents_of_containers", Content.c.parent, Content.c.is_file, where=Content.c.is_file == false())
 index("metadata_by_value", Metadatum.c.key, Metadatum.c.value, Metadatum.c.is_file, Metadatum.c.did)
 index("expiries_by_time", Expiry.c.due_at)
 index(
@@ -383,5 +384,12 @@ index(
 )
 index("pending_by_kind", Pending.c.rule_id, Pending.c.is_unplaced, Pending.c.did)
 index("transfers_in_turn", Transfer.c.rse, Transfer.c.state, Transfer.c.priority.desc(), Transfer.c.due_at)
-index("transfers_by_time", Transfer.c.state, Transfer.c.due_at)
+index("transfers_by_time", Transfer.c.due_at)
+index(
+    "transfers_running",
+    Transfer.c.state,
+    Transfer.c.due_at,
+    where=Transfer.c.state == literal_column("'RUNNING'"),
+)
+index("arrivals_of_collections", Arrival.c.is_file, where=Arrival.c.is_file == false())
 index("matches_by_time", Match.c.due_at, where=Match.c.due_at.is_not(None))

@@ -28,10 +28,9 @@ def forget(work: Work, erased: Sequence[File | Collection]) -> None:
     for match in work.among(Match, "did", dids):
         work.one(Subscription, match.subscription).waiting -= bool(match.due_at)
         work.remove(match)
-    for row in (*work.among(Metadatum, "did", dids), *work.among(Expiry, "did", dids)):
-        work.remove(row)
-    for arrival in work.find(Arrival, Arrival.c.is_file.in_([False, True]), Arrival.c.did.in_(dids)):
-        work.remove(arrival)
+    for kind in (Metadatum, Expiry, Arrival):
+        for row in work.among(kind, "did", dids):
+            work.remove(row)
     for each in erased:
         work.add(Retired(each.did))
         work.tell("erase", did=each.did, account=each.account, bytes=each.bytes)

@@ -59,7 +59,7 @@ _TABLES = {
         name text, account text, state text, filter text, rules text, priority integer,
         created_at integer, is_retroactive boolean, scanned_to text?, expires_at integer?,
         comment text?, matched integer, waiting integer, error text?""",
-    ("arrivals", "is_file did"): "is_file boolean, did text",
+    ("arrivals", "did"): "is_file boolean, did text",
     ("matches", "did subscription"): """
         did text, subscription text, matched_at integer, due_at integer?, rules_made integer""",
     ("quotas", "account rses is_total"): "account text, rses text, is_total boolean, bytes integer?",
@@ -76,7 +76,7 @@ _TABLES = {
 }
 _INDEXES = [
     ("contents_by_child", "contents", "child", ""),
-    ("contents_of_containers", "contents", "parent, child", "is_file = false"),
+    ("contents_of_containers", "contents", "parent, is_file", "is_file = false"),
     ("metadata_by_value", "metadata", "key, value, is_file, did", ""),
     ("expiries_by_time", "expiries", "due_at", ""),
     ("replicas_by_tombstone", "replicas", "rse, kept_as, tombstone", "tombstone IS NOT NULL"),
@@ -90,8 +90,10 @@ _INDEXES = [
     ("locks_repaired", "locks", "rule_id, state, repairs", "repairs > 0"),
     ("locks_stuck", "locks", "rule_id, state", "state = 'STUCK'"),
     ("pending_by_kind", "pending", "rule_id, is_unplaced, did", ""),
-    ("transfers_by_time", "transfers", "state, due_at", ""),
+    ("transfers_by_time", "transfers", "due_at", ""),
     ("transfers_in_turn", "transfers", "rse, state, priority DESC, due_at", ""),
+    ("transfers_running", "transfers", "state, due_at", "state = 'RUNNING'"),
+    ("arrivals_of_collections", "arrivals", "is_file", "is_file = false"),
     ("matches_by_time", "matches", "due_at", "due_at IS NOT NULL"),
 ]
 
