@@ -8,7 +8,7 @@ from rowtide_agents.data.agents.rounds import earliest, now_if_any, soonest
 from rowtide_agents.data.catalog.rows import Lock, Pending, Placement, Rule
 from rowtide_agents.data.catalog.work import PAGE, Work
 from rowtide_agents.data.keeping.holdings import holdings
-from rowtide_agents.data.keeping.rule_states import begin_removing, next_repair, reconsider, tell_of
+from rowtide_agents.data.keeping.rule_states import begin_removing, next_repair, reconsider_stuck, tell_of
 from rowtide_agents.data.keeping.ruling import evaluate
 
 SUSPENSION = timedelta(days=14)
@@ -58,18 +58,15 @@ def _evaluate_some(work: Work, rule: Rule, most: int) -> None:
 
 
 def _repair(work: Work, rule: Rule) -> None:
-    own = sa.select(Lock.c.did).where(Lock.c.rule_id == rule.id)
-    unplaced = sa.select(Pending.c.did).where(Pending.c.rule_id == rule.id, Pending.c.is_unplaced)
-    stuck = own.where(Lock.c.state == "STUCK").union_all(unplaced)
-    retried = own.where(Lock.c.state == "REPLICATING", Lock.c.repairs > 0).limit(1)
+    retried = Lock.c.rule_id == rule.id, Lock.c.state == "REPLICATING", Lock.c.repairs > 0
     is_stuck, stuck_at = rule.locks_stuck or rule.files_unplaced, rule.stuck_at or work.now
     if is_stuck and work.now - stuck_at > SUSPENSION:
         rule.state, rule.retry_at = "SUSPENDED", None
         tell_of(work, rule, "rule-suspended")
     elif is_stuck:
-        reconsider(work, rule, sorted(set(work.execute(stuck).scalars())))
+        reconsider_stuck(work, rule)
         rule.retry_at = next_repair(stuck_at, work.now)
-    elif rule.files_pending or work.execute(retried).first():
+    elif rule.files_pending or now_if_any(work, *retried):
         rule.retry_at = next_repair(stuck_at, work.now)
     else:
         # All that was stuck has arrived, though a collection that keeps growing may never be OK.

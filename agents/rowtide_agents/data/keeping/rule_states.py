@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from rowtide_agents.data.catalog.rows import LockState, Pending, Rule, RuleState
+import sqlalchemy as sa
+
+from rowtide_agents.data.catalog.rows import Lock, LockState, Pending, Rule, RuleState
 from rowtide_agents.data.catalog.work import Work, pages
 
 FIRST_REPAIR = timedelta(minutes=1)
@@ -31,6 +33,20 @@ def reconsider(work: Work, rule: Rule, dids: Iterable[str]) -> None:
             for did in set(page) - {each.did for each in waiting}:
                 work.add(Pending(rule.id, did))
                 rule.files_pending += 1
+
+
+def reconsider_stuck(work: Work, rule: Rule) -> None:
+    """The same for all that is stuck or unplaced. It may be millions, so they stay in the database."""
+    table, own = Pending.layout.table, Pending.c.rule_id == rule.id
+    work.execute(table.update().where(own, Pending.c.is_unplaced).values(is_unplaced=False))
+    stuck = sa.select(Lock.c.rule_id, Lock.c.did, sa.false()).where(
+        Lock.c.rule_id == rule.id,
+        Lock.c.state == "STUCK",
+        ~sa.exists().where(own, Pending.c.did == Lock.c.did),
+    )
+    insert = table.insert().from_select(["rule_id", "did", "is_unplaced"], stuck.distinct())
+    added = work.execute(insert.execution_options(preserve_rowcount=True)).rowcount
+    rule.files_pending, rule.files_unplaced = rule.files_pending + rule.files_unplaced + added, 0
 
 
 def retry_stuck(work: Work, *where: Any) -> None:
