@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from unittest import mock
 import pytest
 
 import rowtide
+from rowtide.errors import LimitExceeded, NotFound
 from rowtide_agents.data import DataManager
 from rowtide_agents.data.paths import stored_path
 from tests.cli.commands import InProcess, Rowtide
@@ -294,6 +296,18 @@ MISTAKES = {
     "rse add D --url s3:/bucket": "A store's URL is",
     "rse add d --url /d": "'d' cannot name a storage element",
     "rse list tier>=1": "at position 6",
+    "rse list a|Tier=2": "No storage element matches a|Tier=2. Did you mean A|tier=2?",
+    "rule add s:d --copies 2 --rses A|b": "it matches only A. Did you mean A|B?",
+    "subscription add x --copies 1 --rses c": "Did you mean C?",
+    "quota set admin b 1GB": "Did you mean B?",
+    "ls d": "There is no scope d. Did you mean s:d?",
+    "attach s:d raw.001": "raw.001 needs its scope, since there is no scope raw. Write scope:name.",
+    "detach s:d raw.001": "raw.001 needs its scope",
+    "dataset add calib.march": "calib.march needs its scope",
+    "download s:x*": "Nothing matches s:x*.",
+    "rule explain s:d": "rowtide data rule list s:d shows",
+    "upload --rse A --scope s file:///one": "and no URL",
+    "init --catalog sqlite:////d/other.db": "restore with --catalog-url",
     "rse update A": "no option is given",
     "upload --rse A --scope s absent": "There is no file absent",
     "upload --rse A --scope s one --lifetime soon": "--lifetime: 'soon' is not a length of time",
@@ -338,6 +352,61 @@ def test_a_mistake_is_one_line_in_the_commands_own_words_and_changes_nothing(dat
     else:
         data("rse add D --url ./far/../near")
         assert data.column("url", "rse list D") == [str(data.folder / "near")]
+
+
+def test_a_lifetime_is_said_back_and_an_undoing_is_whole(direct):
+    assert "It is erased in 6 minutes, at " in direct("dataset add s:e --lifetime 6m").stderr
+    assert "Each is erased in 14 days, at " in direct("upload --rse A --scope s one --lifetime 2w").stderr
+    added = direct("rule add s:d --copies 1 --rses A --lifetime 30d")
+    assert added.stderr.startswith("The rule ends in 30 days, at ")
+    assert direct(f"rule remove {added.stdout}").stderr.endswith("--lifetime '30 days'\n")
+
+    direct("container add s:all")
+    direct("attach s:all s:d")
+    direct("erase s:all --recursive")
+    assert "Warning: 3 DIDs in it are still to be erased." in direct("lifetime s:all forever").stderr
+    assert "2 DIDs in it are still to be erased sooner." in direct("lifetime s:d 30d").stderr
+    assert "Warning" not in direct("lifetime s:d 1h").stderr
+    direct("lifetime s:all forever --recursive")
+    assert direct("lifetime s:all forever").stderr == "s:all is kept for ever.\n"
+
+
+def test_an_upload_says_how_far_it_came_and_is_refused_before_a_large_file_is_read(direct):
+    big_file()
+    direct("quota set admin B 1MB")
+    read = []
+    for rse, error in {"B": LimitExceeded, "NOWHERE": NotFound}.items():
+        with pytest.raises(error):
+            direct.api.upload("big", rse=rse, scope="s", on_bytes=lambda done, _: read.append(done))
+    assert read == []
+
+    Path("many").mkdir()
+    for number in range(8):
+        Path(f"many/{number}").write_text("x")
+    said = direct.fails("upload --rse B --scope s many big")
+    stored = re.search(r"of quota left.* At least (\d) of the 9 files are stored.$", said)
+    assert 5 <= int(stored[1]) <= len(direct.rows("replica list --rse B"))
+    Path("many/.hidden").touch()
+    assert "Rename many/.hidden" in direct.fails("upload --rse B --scope s many")
+
+
+def test_names_are_taken_as_people_give_them(direct):
+    direct("upload --rse A --scope s --dataset calib.march one --name raw.001")
+    assert direct.column("parents", "show s:raw.001") == [["s:calib.march"]]
+    assert direct.fails("download raw.001").endswith("Did you mean s:raw.001?")
+    assert direct("download s:*o* s:c?lib.*").stdout == "s/one\ns/two\ns/raw.001\n"
+    assert [line.split()[-4] for line in direct("check tier=1 B").stderr.splitlines()] == ["A:", "B:"]
+    assert "no expression can choose by site" in direct("rse update A --attr site=ral.ac.uk").stderr
+    assert "Warning" not in direct("rse update A --attr weight=0.5").stderr
+
+    direct.db.execute("CREATE USER ana")
+    direct("rule add s:d --copies 1 --rses C --account ana --ignore-quota")
+    assert direct.column("did", "rule list --account ANA") == ["s:d"]
+    assert "s:one has no rule of its own" in direct("rule list s:one").stderr
+    assert [(row["copies"], row["bytes"]) for row in direct.rows("status")] == [(3, 3074)]
+    assert direct.column("state", "show s:d") == ["OPEN"]
+    assert direct("ls s --where Run=7").stderr.endswith("has no key Run. Did you mean run?\n")
+    assert direct("ls s --where run=8").stderr == "Nothing matches.\n"
 
 
 def big_file():

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from rowtide_agents.data.keeping.holding import digest_in
 from rowtide_agents.data.names import check_did, check_scope
 from rowtide_agents.data.operations.downloads import locate
 from rowtide_agents.data.operations.operation import checked
-from rowtide_agents.data.operations.uploads import Upload, Uploaded
+from rowtide_agents.data.operations.uploads import UNKNOWN_SUMS, Upload, Uploaded, rehearse_upload
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -28,6 +29,8 @@ OnBytes: TypeAlias = Callable[[int, int], None]
 
 _AT_ONCE = 4
 _CHUNK_BYTES = 2**20
+_LARGE_BYTES = 2**24
+"""Such a file takes longer to read than the catalog takes to say whether it would be refused."""
 _MOST_LACKING = 20
 """So many point to a store that is down, where each try may take a minute."""
 
@@ -86,6 +89,8 @@ def named(paths: Sequence[Path], scope: str, name: str | None) -> dict[str, Path
             found += [(each.relative_to(path).as_posix(), each) for each in _files_in(path)]
         elif path.is_file():
             found.append((path.name, path))
+        elif not path.exists() and re.match(r"[a-z][a-z0-9]+:/", str(path)):
+            raise InputError("An upload takes the paths of files on this machine, and no URL.")
         else:
             raise InputError(
                 f"{path} is not a regular file." if path.exists() else f"There is no file {path}."
@@ -93,8 +98,14 @@ def named(paths: Sequence[Path], scope: str, name: str | None) -> dict[str, Path
     if not found or (name and len(found) > 1):
         raise InputError("One name cannot serve several files." if found else "There are no files to upload.")
     by_did: dict[str, Path] = {}
+    check_scope(scope)
     for own, path in found:
-        did = check_did(f"{check_scope(scope)}:{name or own}")
+        try:
+            did = check_did(f"{scope}:{name or own}")
+        except InputError as error:
+            if name:
+                raise
+            raise InputError(f"{error} Rename {path}, or upload it alone with another name.") from None
         if not (other := by_did.setdefault(did, path)).samefile(path):
             raise InputError(f"{other} and {path} would both be {did}. Nothing is uploaded.")
     return by_did
@@ -126,16 +137,27 @@ async def upload(
     desk: Desk, paths: dict[str, Path], terms: dict[str, Any], on_bytes: OnBytes | None
 ) -> list[Uploaded]:
     async def send(did: str) -> Uploaded:
+        if sizes[did] >= _LARGE_BYTES:
+            unread = checked(Upload, {"did": did, "bytes": sizes[did], **UNKNOWN_SUMS, **terms})
+            with suppress(AlreadyExists):
+                await desk.perform(rehearse_upload, rehearse_upload.bind(unread))
         digest = await asyncio.to_thread(digest_of, progress.counted(did, _read(paths[did]), passes=2))
         wanted = checked(Upload, {"did": did, **digest._asdict(), **terms})
         uploaded = await desk.put(
             wanted, progress.counted(did, _read(paths[did]), passes=2, before=digest.bytes)
         )
         progress.set(did, digest.bytes)
+        stored.append(did)
         return uploaded
 
-    progress = _Progress(sum(path.stat().st_size for path in paths.values()), on_bytes)
-    return await progress.each(list(paths), send)
+    sizes, stored = {did: path.stat().st_size for did, path in paths.items()}, list[str]()
+    progress = _Progress(sum(sizes.values()), on_bytes)
+    try:
+        return await progress.each(list(paths), send)
+    except Error as error:
+        if stored:
+            error.args = (f"{error} At least {len(stored):,} of the {len(paths):,} files are stored.",)
+        raise
 
 
 async def download(

@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rowtide import aio
 from rowtide.blocking import Connection
-from rowtide.errors import Error
+from rowtide.errors import AlreadyExists, Error, NotFound
 from rowtide.remote.session import RemoteSession
 from rowtide.session import Session
 from rowtide.tasks import cancel_all
@@ -147,7 +147,12 @@ class DataManager:
     def install(self, catalog: str | None = None) -> None:
         """Make the file catalog at this URL. The first storage element or scope makes it in a SQLite file."""
         if catalog:
-            self._db.execute(f"CREATE APPLICATION {NAME} WITH (url = ?)", [catalog])
+            try:
+                self._db.execute(f"CREATE APPLICATION {NAME} WITH (url = ?)", [catalog])
+            except AlreadyExists as error:
+                raise AlreadyExists(
+                    f"{error} To move a file catalog, back up, and restore with --catalog-url."
+                ) from None
         else:
             self._db.execute(f"CREATE APPLICATION IF NOT EXISTS {NAME}")
         self._db.run(lambda db: catch_up(db, NAME))
@@ -171,8 +176,7 @@ class DataManager:
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
         found = local_files.named(list(map(Path, given)), scope, name)
-        holder = dataset if dataset is None or ":" in dataset else f"{scope}:{dataset}"
-        terms = {"rse": rse, "dataset": holder, "metadata": metadata, "lifetime": lifetime}
+        terms = {"rse": rse, "dataset": dataset, "metadata": metadata, "lifetime": lifetime}
         return self._run(lambda desk: local_files.upload(desk, found, terms, on_bytes), changes=True)
 
     def download(
@@ -184,8 +188,14 @@ class DataManager:
         overwrite: bool = False,
         on_bytes: OnBytes | None = None,
     ) -> list[Path]:
-        """Fetch a file, or all of a collection's, to `folder/scope/name`. Those already there are skipped."""
-        wanted = list(self.list_files(did))
+        """Fetch a file, or all of a collection's, to `folder/scope/name`. Those already there are skipped.
+
+        With * or ? in `did`, it fetches all that match.
+        """
+        dids = [each.did for each in self.search(did)] if searching.has_wildcards(did) else [did]
+        if not dids:
+            raise NotFound(f"Nothing matches {did}.")
+        wanted = list({file.did: file for each in dids for file in self.list_files(each)}.values())
         return self._run(
             lambda desk: local_files.download(desk, wanted, Path(folder), rse, overwrite, on_bytes),
             changes=True,

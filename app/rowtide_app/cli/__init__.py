@@ -96,7 +96,7 @@ def main() -> None:
         say(f"Error: {error}")
         status = 1
     except typer.TyperException as error:
-        message = error.format_message()
+        message = error.format_message().replace(": Value error, ", ": ")
         if early := re.match(r"No such option\W+?(--(?:url|database|token-file|account))(?![\w-])", message):
             message = f"{early[1]} goes before the command, as in: rowtide {early[1]} VALUE COMMAND"
         print(

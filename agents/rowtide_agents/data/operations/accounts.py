@@ -8,7 +8,7 @@ from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.elements import Elements
 from rowtide_agents.data.keeping.usage import close_period, usage_of
 from rowtide_agents.data.operations.actor import Actor
-from rowtide_agents.data.operations.elements import retry_waiting
+from rowtide_agents.data.operations.elements import find_rses, retry_waiting
 from rowtide_agents.data.operations.operation import reads, writes
 from rowtide_agents.data.values import Expression, Limit, Word
 
@@ -45,7 +45,7 @@ def set_quota(
 def remove_quota(work: Work, actor: Actor, account: Word, rses: Expression, *, total: bool = False) -> None:
     """For admins. With no quota at a storage element, only an admin can put more there."""
     actor.require_admin("remove a quota")
-    name = _name(actor, account)
+    name = actor.spelt(account)
     found = [
         work.get(Quota, name, place, total) for place in ([rses] if total else _places(work, rses, total))
     ]
@@ -60,7 +60,7 @@ def remove_quota(work: Work, actor: Actor, account: Word, rses: Expression, *, t
 def list_usage(work: Work, actor: Actor, account: Word | None = None) -> list[Share]:
     """What the caller's accounts hold and may hold. An admin sees everyone's."""
     names = [each.account for each in work.find(Account)] if actor.sees_all else actor.accounts(work)
-    names = [each for each in names if not account or each == _name(actor, account)]
+    names = [each for each in names if not account or each == actor.spelt(account)]
     elements, shares = Elements(work), []
     for name in sorted(names):
         owner = work.one(Account, name)
@@ -108,14 +108,8 @@ def adopt_account(work: Work, actor: Actor, account: Word) -> Account:
     return row
 
 
-def _name(actor: Actor, account: str) -> str:
-    """As the catalog spells it, though it may have been dropped."""
-    return known.name if (known := actor.directory(account)) else account
-
-
 def _places(work: Work, rses: str, total: bool) -> list[str]:
-    if not (matching := Elements(work).matching(rses)):
-        raise NotFound(f"No storage element matches {rses}.")
+    matching = find_rses(work, rses)
     return [rses] if total else list(matching)
 
 

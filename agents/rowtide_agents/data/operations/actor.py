@@ -10,7 +10,8 @@ from rowtide.errors import Forbidden, InputError, NotFound
 from rowtide_agents.data.catalog.rows import Account, Collection, Content, File, Retired, Scope
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.hierarchy import collections_within
-from rowtide_agents.data.names import scope_of
+from rowtide_agents.data.names import name_of, scope_of
+from rowtide_schemas.errors import suggestion
 
 PUBLIC = "public"
 DIRECT = "admin"
@@ -51,6 +52,10 @@ class Actor:
             return _TRUSTED
         raise NotFound(f"There is no account {name}. CREATE USER or CREATE GROUP makes one.")
 
+    def spelt(self, account: str) -> str:
+        """As the catalog spells it, though it may have been dropped."""
+        return known.name if (known := self.directory(account)) else account
+
     def enrol(self, work: Work, name: str | None = None) -> str:
         """The account, or else the actor's own, as the catalog is to name it."""
         known = self.known(name) if name else self.own
@@ -81,15 +86,34 @@ class Actor:
 
     def scope(self, work: Work, name: str, *, to_change: bool = False) -> Scope:
         if not (scope := work.get(Scope, name)):
-            raise NotFound(f"There is no scope {name}. An admin makes it with: rowtide data scope add {name}")
+            near = suggestion(name, (each.scope for each in self.readable(work)))
+            remedy = (
+                self._namesake(work, name) or f"{near} An admin makes it with: rowtide data scope add {name}"
+            )
+            raise NotFound(f"There is no scope {name}.{remedy}")
         if not (self.sees_all or {PUBLIC, *self.accounts(work)} & {scope.owner, *scope.readers}):
             raise Forbidden(f"{self.own.name} may not read the scope {name}.")
         if to_change:
             self.require_acting_for(work, scope.owner, f"The scope {name}")
         return scope
 
+    def scope_of(self, work: Work, did: str, *, to_change: bool = False) -> Scope:
+        """A name that came with no scope, such as `raw.001`, has been given its first word as one."""
+        scope, name = scope_of(did), name_of(did)
+        if name.startswith(f"{scope}.") and not work.get(Scope, scope):
+            remedy = self._namesake(work, name) or " Write scope:name."
+            raise NotFound(f"{name} needs its scope, since there is no scope {scope}.{remedy}")
+        return self.scope(work, scope, to_change=to_change)
+
+    def _namesake(self, work: Work, name: str) -> str:
+        """A sentence that names a DID with this name, with a leading space, or nothing."""
+        dids = [f"{each.scope}:{name}" for each in self.readable(work)]
+        files = [each.did for each in work.among(File, "did", dids) if each.state != "ERASED"]
+        found = sorted([*files, *(each.did for each in work.among(Collection, "did", dids))])
+        return f" Did you mean {' or '.join(found[:3])}?" if found else ""
+
     def did(self, work: Work, did: str, *, to_change: bool = False) -> File | Collection:
-        self.scope(work, scope_of(did), to_change=to_change)
+        self.scope_of(work, did, to_change=to_change)
         return existing(work, did)
 
     def may_read(self, work: Work, column: Any) -> Any:

@@ -53,7 +53,7 @@ def add_collection(
     lifetime: timedelta | None = None,
     monotonic: bool = False,
 ) -> Collection:
-    actor.scope(work, scope_of(did), to_change=True)
+    actor.scope_of(work, did, to_change=True)
     require_unused(work, did)
     if (reserved := work.get(Reservation, did)) and reserved.until > work.now:
         raise AlreadyExists(f"{did} is being uploaded as a file.")
@@ -115,6 +115,7 @@ def detach(work: Work, actor: Actor, parent: Did, children: Dids) -> Collection:
     work.among(File, "did", children)
     members = _members(work, collection, children)
     for did in sorted(set(children) - members):
+        actor.scope_of(work, did)
         raise NotFound(f"{did} is not in {parent}.")
     unlink(work, collection, [existing(work, did) for did in sorted(members)])
     for did in sorted(members):
@@ -140,8 +141,8 @@ def make_monotonic(work: Work, actor: Actor, did: Did) -> Collection:
 
 
 def _found(work: Work, actor: Actor, dids: Sequence[str]) -> list[File | Collection]:
-    for scope in sorted(set(map(scope_of, dids))):
-        actor.scope(work, scope)
+    for _, did in sorted({scope_of(did): did for did in dids}.items()):
+        actor.scope_of(work, did)
     work.among(File, "did", dids)
     return [existing(work, did) for did in dict.fromkeys(dids)]
 

@@ -1,5 +1,8 @@
 """Storage elements."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -18,6 +21,7 @@ from rowtide_agents.data.keeping.elements import (
     built_in_attributes,
     naming_of,
 )
+from rowtide_agents.data.keeping.placing import Unplaceable
 from rowtide_agents.data.keeping.rule_states import retry_stuck
 from rowtide_agents.data.keeping.usage import close_period, usage_of
 from rowtide_agents.data.operations.actor import Actor
@@ -149,9 +153,7 @@ def remove_rse(office: Office, rse: RseName) -> None:
 @reads
 def list_rses(work: Work, actor: Actor, expression: Expression = "*") -> list[Rse]:
     """Those that match. Only admins are told where they are."""
-    found = list(Elements(work).matching(expression).values())
-    if not found and expression != "*":
-        raise NotFound(f"No storage element matches {expression}.")
+    found = list((Elements(work).all if expression == "*" else find_rses(work, expression)).values())
     return found if actor.is_admin else [replace(each, url="", options={}) for each in found]
 
 
@@ -159,6 +161,38 @@ def find_rse(work: Work, name: str) -> Rse:
     if rse := work.get(Rse, name):
         return rse
     raise NotFound(f"There is no storage element {name}.{suggestion(name, Elements(work).all)}")
+
+
+def find_rses(work: Work, expression: str, role: str = "") -> dict[str, Rse]:
+    """At least one."""
+    if found := Elements(work).matching(expression):
+        return found
+    raise NotFound(f"No storage element matches {role}{expression}.{_respelt(work, expression)}")
+
+
+@contextmanager
+def placing_at(work: Work, expression: str) -> Iterator[None]:
+    try:
+        yield
+    except Unplaceable as error:
+        raise Unplaceable(f"{error}{_respelt(work, expression)}") from None
+
+
+def _respelt(work: Work, expression: str) -> str:
+    """A sentence with a leading space, if it would match more in another letter case."""
+    elements = Elements(work)
+    pairs = (
+        pair for rse in elements.all.values() for pair in (rse.attributes | built_in_attributes(rse)).items()
+    )
+    terms = {key if value == "true" else f"{key}={value}" for key, value in pairs if value.isascii()}
+    spellings = {term.lower(): term for term in sorted(terms, reverse=True)}
+    spellings |= {term: term for term in terms}
+    meant = re.sub(
+        r"[^|&\\()]+",
+        lambda term: spellings.get(term[0]) or spellings.get(term[0].lower(), term[0]),
+        expression,
+    )
+    return f" Did you mean {meant}?" * (len(elements.matching(meant)) > len(elements.matching(expression)))
 
 
 def retry_waiting(work: Work) -> None:

@@ -41,6 +41,10 @@ def _summary(rule: Rule) -> str:
     locks = rule.locks_ok + rule.locks_replicating + rule.locks_stuck
     if rule.state == "OK" and not locks:
         return f"The rule is OK: {rule.did} has no files yet."
+    if locks == 1:
+        return (
+            f"The rule is {rule.state}: the copy that it has placed is {'not ' * (not rule.locks_ok)}there."
+        )
     return (
         f"The rule is {rule.state}: {rule.locks_ok:,} of the {locks:,} copies that it has placed are there."
     )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+import sqlalchemy as sa
+
 from rowtide.errors import InputError
 from rowtide_agents.data.agents.undertaker import hindrances
 from rowtide_agents.data.catalog.rows import Collection, Expiry, File
@@ -20,6 +22,8 @@ GRACE = timedelta(hours=24)
 class Ending:
     dids: int
     expires_at: datetime | None
+    still_ending: int = 0
+    """DIDs within it that are erased sooner, by lifetimes of their own."""
 
 
 @writes
@@ -27,7 +31,13 @@ def set_lifetime(
     work: Work, actor: Actor, did: Did, lifetime: NewLifetime, *, recursive: bool = False
 ) -> Ending:
     """From now. With `forever` it has none, which also undoes an erase that is still waiting."""
-    return _end(work, actor, did, end_of(lifetime, work.now), recursive, is_erase=False)
+    ending = _end(work, actor, did, end_of(lifetime, work.now), recursive, is_erase=False)
+    if not recursive and (top := work.get(Collection, did)):
+        for kind, within in ((File, files_within(top)), (Collection, collections_within(did))):
+            sooner = kind.c.expires_at < top.expires_at if top.expires_at else kind.c.expires_at.is_not(None)
+            own = kind.c.did.in_(within), kind.c.did != did, actor.may_read(work, kind.c.did)
+            ending.still_ending += work.execute(sa.select(sa.func.count()).where(sooner, *own)).scalar_one()
+    return ending
 
 
 @writes

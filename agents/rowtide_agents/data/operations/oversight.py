@@ -18,6 +18,7 @@ class Status:
     is_paused: bool
     rses: int
     copies: int
+    """This and `bytes` leave out those that are on their way."""
     bytes: int
     rules: dict[str, int]
     """By state. These and the next two are the caller's own, unless it may read everything."""
@@ -36,13 +37,15 @@ def status(office: Office) -> Status:
         rules = sa.select(Rule.c.state, sa.func.count()).where(*own).group_by(Rule.c.state)
         transfers = sa.select(Transfer.c.state, sa.func.count()).where(*theirs).group_by(Transfer.c.state)
         rses, subscriptions = work.find(Rse), work.find(Subscription, Subscription.c.waiting > 0)
+        # A storage element counts a copy from when its room is taken.
+        coming, size = work.execute(sa.select(sa.func.count(), sa.func.sum(Transfer.c.bytes))).one()
         return Status(
             office.has_worker,
             office.failure,
             work.is_paused,
             len(rses),
-            sum(each.files for each in rses),
-            sum(each.bytes for each in rses),
+            sum(each.files for each in rses) - coming,
+            sum(each.bytes for each in rses) - int(size or 0),
             dict(work.execute(rules).all()),
             dict(work.execute(transfers).all()),
             sum(each.waiting for each in subscriptions if accounts is None or each.account in accounts),

@@ -10,11 +10,11 @@ from pydantic import BeforeValidator
 from rowtide.errors import AlreadyExists, InputError, NotFound
 from rowtide_agents.data.catalog.rows import Expiry, Grouping, Lock, Rule, RuleState, Transfer
 from rowtide_agents.data.catalog.work import Work
-from rowtide_agents.data.keeping.elements import Elements
 from rowtide_agents.data.keeping.rule_states import begin_removing, reconsider, tell_of
 from rowtide_agents.data.keeping.ruling import establish, twin_of
 from rowtide_agents.data.names import scope_of
 from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.elements import find_rses, placing_at
 from rowtide_agents.data.operations.operation import Page, page_of, reads, writes
 from rowtide_agents.data.values import (
     After,
@@ -60,8 +60,8 @@ def add_rule(
     actor.require_acting_for(work, owner, "The rule")
     if locked or ignore_quota:
         actor.require_admin("lock a rule or ignore quota")
-    if sources and not Elements(work).matching(sources):
-        raise NotFound(f"No storage element matches the sources {sources}.")
+    if sources:
+        find_rses(work, sources, "the sources ")
     terms = RuleTerms(
         grouping=grouping,
         weight=weight,
@@ -74,7 +74,8 @@ def add_rule(
         locked=locked,
         ignore_quota=ignore_quota,
     )
-    return establish(work, terms.rule(work.new_id(), did, owner, copies, rses, work.now), top)
+    with placing_at(work, rses):
+        return establish(work, terms.rule(work.new_id(), did, owner, copies, rses, work.now), top)
 
 
 @writes
@@ -142,7 +143,8 @@ def move_rule(work: Work, actor: Actor, id: Word, rses: Expression) -> Rule:
     new = replace(old, id=work.new_id(), rses=rses, created_at=work.now, state="REPLICATING", **afresh)
     # An admin waived the quota only where the rule was.
     new.ignore_quota &= actor.is_admin
-    old.child_id = establish(work, new, actor.whole(work, old.did)).id
+    with placing_at(work, rses):
+        old.child_id = establish(work, new, actor.whole(work, old.did)).id
     return new
 
 
@@ -166,7 +168,7 @@ def list_rules(
     """Those on a DID, or else all of the caller's. An admin sees everyone's."""
     wanted = {
         "did": did and actor.did(work, did).did,
-        "account": account,
+        "account": account and actor.spelt(account),
         "state": state,
         "subscription": subscription,
     }
@@ -207,7 +209,8 @@ def visible_rule(work: Work, actor: Actor, id: str) -> Rule:
         or any(each.scope == scope_of(rule.did) for each in actor.readable(work))
     ):
         return rule
-    raise NotFound(f"There is no rule {id}. rowtide data rule list shows their ids.")
+    listing = f"rowtide data rule list {id}" if ":" in id else "rowtide data rule list"
+    raise NotFound(f"There is no rule {id}. {listing} shows their ids.")
 
 
 def _own(work: Work, actor: Actor, id: str) -> Rule:

@@ -81,7 +81,7 @@ def search(
         raise InputError(f"{pattern[:80]!r} is no pattern. Write scope:name, with * and ? as wildcards.")
     scopes, _, names = pattern.partition(":")
     conditions, found = [_parsed(each) for each in where or ()], list[Entry]()
-    if _has_wildcards(scopes):
+    if has_wildcards(scopes):
         matching = [each.scope for each in actor.readable(work) if fnmatchcase(each.scope, scopes)]
     else:
         matching = [actor.scope(work, scopes).scope]
@@ -177,7 +177,7 @@ def _matching(
                 given.did == columns["did"], given.key == key, _of_value(work, given, sign, value)
             )
             query = query.where(given.is_file == (columns is _OF_FILES))
-            if sign == "=" and not _has_wildcards(value) and did is columns["did"]:
+            if sign == "=" and not has_wildcards(value) and did is columns["did"]:
                 # Its index has just those that match, in order.
                 did = given.did
     start = re.split(r"[*?]", pattern)[0]
@@ -213,7 +213,7 @@ def _of_value(work: Work, given: Any, sign: str, value: str) -> Any:
         type, (text, number) = next(iter(readings.items()))
         order = _ORDERS[sign](given.value, text) if number is None else _ORDERS[sign](given.number, number)
         return (given.type == type) & order
-    if _has_wildcards(value):
+    if has_wildcards(value):
         is_equal = _is_like(work, given.value, value)
     else:
         typed = ((given.type == type) & (given.value == text) for type, (text, _) in readings.items())
@@ -221,7 +221,7 @@ def _of_value(work: Work, given: Any, sign: str, value: str) -> Any:
     return is_equal if sign == "=" else ~is_equal
 
 
-def _has_wildcards(text: str) -> bool:
+def has_wildcards(text: str) -> bool:
     return "*" in text or "?" in text
 
 

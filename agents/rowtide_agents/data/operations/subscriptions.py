@@ -10,6 +10,7 @@ from rowtide_agents.data.catalog.rows import Match, Subscription
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.placing import Placer
 from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.elements import placing_at
 from rowtide_agents.data.operations.operation import reads, writes
 from rowtide_agents.data.subscribing import TEMPLATES, Filter, Template
 from rowtide_agents.data.values import Lifetime, NewLifetime, Priority, Text, Word, end_of
@@ -106,5 +107,6 @@ def _feasible(work: Work, account: str, templates: list[Template]) -> str:
     """A mistake is better refused now than found in each rule that it fails to make."""
     for each in templates:
         copies = 1 if each.copies == "*" else each.copies
-        Placer(work, each.rule("", "", account, copies, each.rses, work.now)).require_candidates()
+        with placing_at(work, each.rses):
+            Placer(work, each.rule("", "", account, copies, each.rses, work.now)).require_candidates()
     return TEMPLATES.dump_json(templates, exclude_defaults=True).decode()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, ValidationInfo, field_validator
 
 from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, LimitExceeded, NotFound
 from rowtide_agents.data.catalog.rows import Collection, File, Replica, Reservation, Rse
@@ -27,6 +27,9 @@ from rowtide_agents.data.operations.operation import Office, inspects
 from rowtide_agents.data.paths import rivals
 from rowtide_agents.data.values import MOST_FILE_BYTES, Did, Lifetime, Metadata, RseName, end_of
 
+UNKNOWN_SUMS = {"adler32": "0" * 8, "md5": "0" * 32}
+"""With these an upload is rehearsed before it is read. `AlreadyExists` then means nothing."""
+
 _RESERVED = timedelta(minutes=5)
 _lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
@@ -37,9 +40,15 @@ class Upload(BaseModel, extra="forbid"):
     bytes: int = Field(ge=0, le=MOST_FILE_BYTES)
     adler32: Annotated[str, Field(pattern=r"^[0-9a-f]{8}$"), _lower]
     md5: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$"), _lower]
-    dataset: Did | None = Field(default=None, description="It is made if it is missing.")
+    dataset: Did | None = Field(default=None, description="A DID, or a name in the file's scope.")
     metadata: Metadata | None = None
     lifetime: Lifetime | None = None
+
+    @field_validator("dataset", mode="before")
+    @classmethod
+    def _in_own_scope(cls, dataset: object, known: ValidationInfo) -> object:
+        is_bare = isinstance(dataset, str) and ":" not in dataset and "did" in known.data
+        return f"{scope_of(known.data['did'])}:{dataset}" if is_bare else dataset
 
     @property
     def digest(self) -> Digest:
@@ -112,7 +121,7 @@ def _rehearse(office: Office, upload: Upload) -> tuple[Depot, bool, str]:
 
 def _admit(work: Work, actor: Actor, upload: Upload) -> bool:
     """Returns whether the storage element lacks it."""
-    actor.scope(work, scope_of(upload.did), to_change=True)
+    actor.scope_of(work, upload.did, to_change=True)
     rse, replica = find_rse(work, upload.rse), work.get(Replica, upload.did, upload.rse)
     _require_own_name(work, upload)
     if is_needed := not (replica and replica.state == "AVAILABLE"):

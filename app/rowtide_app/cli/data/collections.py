@@ -14,7 +14,7 @@ from rowtide_app.cli.data.common import (
     pairs,
     say_if_still,
 )
-from rowtide_app.cli.data.showing import Size, moment
+from rowtide_app.cli.data.showing import Size, ending, moment
 
 if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
@@ -46,7 +46,7 @@ def add_dataset(
         made = data.add_dataset(
             did, metadata=pairs("--meta", metadata), lifetime=lifetime, monotonic=monotonic
         )
-    say(f"Added the dataset {made.did}.")
+    say(f"Added the dataset {made.did}.{ending('It is erased', made.expires_at)}")
 
 
 def add_container(
@@ -61,7 +61,7 @@ def add_container(
         made = data.add_container(
             did, metadata=pairs("--meta", metadata), lifetime=lifetime, monotonic=monotonic
         )
-    say(f"Added the container {made.did}.")
+    say(f"Added the container {made.did}.{ending('It is erased', made.expires_at)}")
 
 
 def attach(
@@ -114,11 +114,13 @@ def lifetime(
 ) -> None:
     """Say when a file or a collection is erased. With forever it never is, which undoes a waiting erase."""
     with managing(context) as data:
-        ending = data.set_lifetime(did, lifetime, recursive=recursive)
-        if not ending.expires_at:
-            say(f"{_subject(did, ending)} kept for ever.")
-            return
-        say(f"{_subject(did, ending)} erased at {moment(ending.expires_at)}.")
+        end = data.set_lifetime(did, lifetime, recursive=recursive)
+        subject = _subject(did, end)
+        say(ending(f"{subject} erased", end.expires_at).lstrip() or f"{subject} kept for ever.")
+        if end.still_ending:
+            members = counted(end.still_ending, "DID in it is", "DIDs in it are")
+            sooner = " sooner" * bool(end.expires_at)
+            say(f"Warning: {members} still to be erased{sooner}. Give --recursive to change that.")
         if not recursive and (reason := data.show(did).held_back):
             say(f"It stays longer while this is so: {reason}")
 
@@ -131,14 +133,14 @@ def erase(
 ) -> None:
     """Erase a file and its copies, or a collection and its rules, after 24 hours."""
     with managing(context) as data:
-        ending = data.erase(did, recursive=recursive, now=now)
-        if now or not ending.expires_at:
-            say(f"{_subject(did, ending)} being erased.")
+        end = data.erase(did, recursive=recursive, now=now)
+        if now or not end.expires_at:
+            say(f"{_subject(did, end)} being erased.")
             say_if_still(data)
         else:
             undo = f"rowtide data lifetime {did} forever{' --recursive' * recursive}"
-            say(f"{_subject(did, ending)} erased at {moment(ending.expires_at)}. To undo that: {undo}")
+            say(f"{_subject(did, end)} erased at {moment(end.expires_at)}. To undo that: {undo}")
 
 
-def _subject(did: str, ending: "Ending") -> str:
-    return f"{did} and the {counted(ending.dids - 1, 'DID')} in it are" if ending.dids > 1 else f"{did} is"
+def _subject(did: str, end: "Ending") -> str:
+    return f"{did} and the {counted(end.dids - 1, 'DID')} in it are" if end.dids > 1 else f"{did} is"

@@ -1,5 +1,6 @@
 """`rowtide data rse`"""
 
+import math
 import os
 import re
 import sys
@@ -65,6 +66,7 @@ def add(
             min_free=min_free,
         )
     say(f"Added the storage element {added.rse}, at {added.url}.")
+    _warn_of_unmatchable(attributes)
 
 
 def update(
@@ -104,6 +106,16 @@ def update(
             relabel=relabel,
         )
     say(f"Changed {rse}." + f" To find and heal what it has lost: rowtide data check {rse}" * relabel)
+    _warn_of_unmatchable(attributes)
+
+
+def _warn_of_unmatchable(attributes: list[str] | None) -> None:
+    """A number is still of use as a weight, and with < and >."""
+    from rowtide_agents.data.expressions import as_number
+
+    for key, value in (pairs("--attr", attributes) or {}).items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", value) and math.isnan(as_number(value)):
+            say(f"Warning: no expression can choose by {key}. Its values have only letters, digits, _ and -.")
 
 
 def _absolute(context: typer.Context, url: str) -> str:

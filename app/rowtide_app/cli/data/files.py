@@ -8,7 +8,7 @@ import typer
 from rowtide.errors import AlreadyExists
 from rowtide_app.cli.common import counted, printable, say
 from rowtide_app.cli.data.common import MetaOption, managing, pairs, say_if_still
-from rowtide_app.cli.data.showing import Size
+from rowtide_app.cli.data.showing import Size, ending
 
 
 def register(app: typer.Typer) -> None:
@@ -52,7 +52,10 @@ def upload(
         new = [each.file.bytes for each in uploaded if each.is_new]
         old = len(uploaded) - len(new)
         known = f" {counted(old, 'was', 'were')} there already." if old else ""
-        say(f"Uploaded {counted(len(new), 'file')} ({Size(sum(new))}) to {rse}.{known}")
+        end = ending(
+            "Each is erased", min(filter(None, (each.file.expires_at for each in uploaded)), default=None)
+        )
+        say(f"Uploaded {counted(len(new), 'file')} ({Size(sum(new))}) to {rse}.{known}{end * bool(lifetime)}")
         is_subscribed = any(each.state == "ACTIVE" for each in data.list_subscriptions())
         if is_subscribed or "REPLICATING" in data.status().rules:
             say_if_still(data)
@@ -60,7 +63,9 @@ def upload(
 
 def download(
     context: typer.Context,
-    dids: Annotated[list[str], typer.Argument(metavar="DID...", help="Files, datasets or containers.")],
+    dids: Annotated[
+        list[str], typer.Argument(metavar="DID...", help="Files or collections, with any * and ?.")
+    ],
     folder: Annotated[
         Path, typer.Option("--dir", metavar="FOLDER", help="Each file goes to FOLDER/scope/name.")
     ] = Path(),
@@ -70,12 +75,13 @@ def download(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that differ.")] = False,
 ) -> None:
     """Fetch files, check them, and print their paths. Those that are there already are skipped."""
+    from rowtide_agents.data.operations.searching import has_wildcards
     from rowtide_app.cli.data import progress
 
     paths: set[Path] = set()
     with managing(context, {"did": "DID"}) as data:
         # All are looked up first, so that a mistake in the last is not found after hours.
-        for found in [data.show(did).collection for did in dids]:
+        for found in [data.show(did).collection for did in dids if not has_wildcards(did)]:
             if found and found.is_incomplete:
                 say(f"Warning: {found.did} is incomplete: it no longer has every member that it was given.")
         for did in dids:

@@ -12,6 +12,7 @@ from rowtide_app.cli.data.common import DidArgument, managing
 from rowtide_app.cli.data.showing import Size, print_one, print_rows, whole
 
 if TYPE_CHECKING:
+    from rowtide_agents.data import DataManager
     from rowtide_agents.data.catalog.rows import File
     from rowtide_agents.data.operations.searching import Entry
 
@@ -60,7 +61,22 @@ def ls(
         else:
             entries = data.search(pattern, where=[*(where or ()), *["type=file"] * files])
             if_none = "Nothing matches." if where or files or pattern != "*" else "There is nothing yet."
+            if_none += _unknown_key(data, pattern.partition(":")[0], where or [])
         print_rows(islice(entries, limit), Entry, _brief, format, exact, if_none=if_none)
+
+
+def _unknown_key(data: "DataManager", scope: str, conditions: list[str]) -> str:
+    """A misspelt key matches nothing, which would pass for an answer."""
+    from rowtide_agents.data.operations.searching import has_wildcards
+    from rowtide_agents.data.values import BUILT_IN
+    from rowtide_schemas.errors import suggestion
+
+    if conditions and not has_wildcards(scope):
+        known = [*BUILT_IN, "events", *(each.key for each in data.list_keys(scope))]
+        for key in (re.split("[=!<>]", each)[0].strip() for each in conditions):
+            if key not in known:
+                return f" The scope {scope} has no key {key}.{suggestion(key, known)}"
+    return ""
 
 
 def _brief(entry: "Entry") -> dict[str, Any]:
@@ -80,4 +96,5 @@ def show(
         found = data.show(did)
     row = whole(found.file or found.collection)
     more = {"metadata": found.metadata, "parents": found.parents, "held_back": found.held_back}
-    print_one({"did": row["did"], "type": "FILE", **row, **more}, format, exact)
+    state = "CLOSED" if row.get("closed_at") else "OPEN"
+    print_one({"did": row["did"], "type": "FILE", "state": state, **row, **more}, format, exact)

@@ -1,5 +1,6 @@
 """The commands for the whole: `init`, `status`, `pause`, `resume`, `check` and `metrics`."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -97,7 +98,7 @@ def metrics(context: typer.Context) -> None:
 
 def check(
     context: typer.Context,
-    rses: Annotated[list[str], typer.Argument(metavar="RSE...", help="Storage elements, by name.")],
+    rses: Annotated[list[str], typer.Argument(metavar="RSE...", help="Names or expressions. '*' is all.")],
     quick: Annotated[bool, typer.Option("--quick", help="Compare sizes, and read nothing.")] = False,
     no_heal: Annotated[bool, typer.Option("--no-heal", help="Only report.")] = False,
     format: FormatOption = Format.table,
@@ -106,14 +107,20 @@ def check(
     """Find missing, corrupt and unregistered files, and heal copies. Fail if any is lost or left wrong."""
     from rowtide_agents.data.operations.checking import Finding
 
+    def names() -> Iterator[str]:
+        for each in rses:
+            yield from (
+                [each] if re.fullmatch(r"[A-Z0-9_-]+", each) else (row.rse for row in data.list_rses(each))
+            )
+
     def findings() -> Iterator["Finding"]:
-        for rse in dict.fromkeys(rses):
+        for rse in (chosen := dict.fromkeys(names())):
             try:
                 checked = _check(data, rse, quick, not no_heal)
             except Forbidden:
                 raise
             except Error as error:
-                if len(rses) == 1:
+                if len(chosen) == 1:
                     raise
                 say(f"Error: {error}")
                 outcomes["unchecked"] += 1
@@ -125,7 +132,7 @@ def check(
             yield from checked.findings
 
     outcomes = Counter[str]()
-    with managing(context, {"rse": "RSE"}) as data:
+    with managing(context, {"rse": "RSE", "expression": "RSE"}) as data:
         print_rows(findings(), Finding, _brief, format, exact, if_none=None)
         if outcomes["healing"]:
             say_if_still(data)

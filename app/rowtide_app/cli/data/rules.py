@@ -19,7 +19,7 @@ from rowtide_app.cli.data.common import (
     require_change,
     say_if_still,
 )
-from rowtide_app.cli.data.showing import Size, moment, print_one, print_rows, whole
+from rowtide_app.cli.data.showing import Size, ending, moment, print_one, print_rows, time_left, whole
 
 if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
@@ -136,6 +136,10 @@ def _begun(
     context: typer.Context, data: "DataManager", rule: "Rule", is_waiting: bool, seconds: float | None
 ) -> None:
     print(rule.id, flush=True)
+    if rule.is_locked:
+        say("The rule is locked, so it cannot end until an admin unlocks it.")
+    elif rule.expires_at:
+        say(ending("The rule ends", rule.expires_at).lstrip())
     if is_waiting:
         _wait(context, data, rule.id, seconds)
     elif rule.state == "STUCK":
@@ -183,7 +187,11 @@ def list_rules(
 
     with managing(context) as data:
         found = data.list_rules(did, account=account, state=state, subscription=subscription)
-        print_rows(islice(found, limit), Rule, _brief, format, exact, if_none="There are no such rules.")
+        if did and not (account or state or subscription):
+            if_none = f"{did} has no rule of its own. To see what keeps it: rowtide data replica list {did}"
+        else:
+            if_none = "There are no such rules."
+        print_rows(islice(found, limit), Rule, _brief, format, exact, if_none=if_none)
 
 
 def _brief(rule: "Rule") -> dict[str, Any]:
@@ -253,7 +261,7 @@ def update(
     """Change a rule. What you leave out is kept."""
     require_change(context)
     with managing(context) as data:
-        data.update_rule(
+        rule = data.update_rule(
             id,
             lifetime=lifetime,
             copies=copies,
@@ -263,7 +271,8 @@ def update(
             comment=comment,
             retry=retry,
         )
-        say(f"Changed the rule {id}.")
+        end = ending("It ends", rule.expires_at) if lifetime and not rule.is_locked else ""
+        say(f"Changed the rule {id}.{end}")
         if retry or copies or suspended is False:
             say_if_still(data, *[f"rowtide data rule wait {id}"] * is_direct(context))
 
@@ -278,10 +287,14 @@ def remove(
 ) -> None:
     """End a rule after an hour. Its copies stay until their space is needed."""
     with managing(context) as data:
-        rule = data.remove_rule(id, now=now, purge=purge)
+        before, rule = data.get_rule(id), data.remove_rule(id, now=now, purge=purge)
         if now or not rule.expires_at:
             say(f"The rule {id} is being removed.")
             say_if_still(data)
         else:
-            undo = f"rowtide data rule update {id} --lifetime forever{' --no-purge' * purge}"
+            is_cut_short = before.expires_at and before.expires_at > rule.expires_at
+            lifetime = (
+                f"'{time_left(before.expires_at)}'" if before.expires_at and is_cut_short else "forever"
+            )
+            undo = f"rowtide data rule update {id} --lifetime {lifetime}{' --no-purge' * purge}"
             say(f"The rule ends at {moment(rule.expires_at)}. To undo that: {undo}")

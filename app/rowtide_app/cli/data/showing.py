@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -29,6 +29,19 @@ def size(count: int | None) -> Size | None:
 
 def moment(time: datetime) -> str:
     return f"{spelt(time)} UTC"
+
+
+def ending(subject: str, at: datetime | None) -> str:
+    """A sentence with a leading space, since 30 is easily meant as days, and 6m as months."""
+    return f" {subject} in {time_left(at)}, at {moment(at)}." if at else ""
+
+
+def time_left(until: datetime) -> str:
+    """Rounded, and spelt as a lifetime may be given."""
+    seconds = max((until - datetime.now(UTC)).total_seconds(), 0)
+    units = {"day": 86_400, "hour": 3600, "minute": 60}
+    unit = next((name for name, length in units.items() if seconds >= 2 * length), "second")
+    return f"{(count := round(seconds / units.get(unit, 1)))} {unit}{'s' * (count != 1)}"
 
 
 def whole(item: Any) -> dict[str, Any]:

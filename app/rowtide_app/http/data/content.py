@@ -26,7 +26,7 @@ from rowtide_agents.data.desk import LocalDesk
 from rowtide_agents.data.names import check_did, check_rse
 from rowtide_agents.data.operations.downloads import locate
 from rowtide_agents.data.operations.operation import checked
-from rowtide_agents.data.operations.uploads import Upload, Uploaded, rehearse_upload
+from rowtide_agents.data.operations.uploads import UNKNOWN_SUMS, Upload, Uploaded, rehearse_upload
 from rowtide_app.http.auth import Caller
 from rowtide_app.http.bodies import declared_body, large_body
 from rowtide_app.http.data.messages import failure, read_object
@@ -35,7 +35,6 @@ from rowtide_app.http.data.pace import Pace, counted, paced
 _BINARY = "application/octet-stream"
 _CONTENT = {_BINARY: {"schema": {"type": "string", "format": "binary"}}}
 _STORE_FAILED: dict[int | str, dict[str, Any]] = {424: {"description": "A store failed, or the copy is bad."}}
-_UNKNOWN_SUMS = {"adler32": "0" * 8, "md5": "0" * 32}
 _CHUNK_BYTES = 2**20
 _SENT_BYTES = 2**17
 
@@ -49,7 +48,7 @@ class Terms(BaseModel, extra="forbid"):
     bytes: int | None = Field(default=None, description="Its size. By default, Content-Length.")
     adler32: str | None = Field(default=None, description="8 hexadecimal digits.")
     md5: str | None = Field(default=None, description="32 hexadecimal digits.")
-    dataset: str | None = Field(default=None, description="A DID. It is made if it is missing.")
+    dataset: str | None = Field(default=None, description="A DID or a name. It is made if it is missing.")
     lifetime: str | None = Field(default=None, description="Such as 30d. A bare number is seconds.")
 
 
@@ -71,7 +70,7 @@ async def upload_file(
     if given["bytes"] is None:
         raise InputError("An upload must say its size, in Content-Length or in the parameter bytes.")
     given["metadata"] = read_object(rowtide_metadata.encode("latin-1"), f"The header {wire.METADATA}")
-    upload = checked(Upload, _UNKNOWN_SUMS | given)
+    upload = checked(Upload, UNKNOWN_SUMS | given)
     try:
         with counted(caller), Bridge() as bridge:
             if terms.adler32 and terms.md5:
