@@ -292,7 +292,7 @@ MISTAKES = {
     "rse add D --url /d --capacity lots": "--capacity: 'lots' is not a size",
     "rse add D --url /d --attr tier": "--attr: write a key, then =",
     "rse add D --url /d --attr a=1 --attr a=2": "--attr: a is given two values",
-    "rse add D --url /d --attr a+b=1": "--attr: it has a character",
+    "rse add D --url /d --attr a+b=1": "--attr: it has a character that is not allowed there. The key is 'a+b'.",
     "rse add D --url s3:/bucket": "A store's URL is",
     "rse add d --url /d": "'d' cannot name a storage element",
     "rse list tier>=1": "at position 6",
@@ -407,6 +407,21 @@ def test_names_are_taken_as_people_give_them(direct):
     assert direct.column("state", "show s:d") == ["OPEN"]
     assert direct("ls s --where Run=7").stderr.endswith("has no key Run. Did you mean run?\n")
     assert direct("ls s --where run=8").stderr == "Nothing matches.\n"
+
+
+def test_paths_and_times_are_taken_in_any_form(direct, monkeypatch):
+    monkeypatch.setenv("HOME", str(direct.folder / "home"))
+    assert direct.api.add_rse("D", direct.folder / "D").url == str(direct.folder / "D")
+    rule = direct.api.add_rule("s:d", copies=1, rses="A")
+    assert [direct.api.wait(rule.id, timeout=each).state for each in ("1m", timedelta(minutes=1))] == [
+        "OK",
+        "OK",
+    ]
+    assert "no scope t yet" in direct("subscription add x --scope s --scope t --copies 1 --rses A").stderr
+
+    direct("upload --rse A --scope s --dataset d two --name one/within")
+    assert "s/one is the folder of other files" in direct.fails("download s:d --dir=~/in")
+    assert [Path("home/in/s", name).read_text() for name in ("two", "one/within")] == ["22", "22"]
 
 
 def big_file():

@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias, TypeVar
 
 from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, NotFound
@@ -79,6 +79,11 @@ class _Progress:
         finally:
             self.is_stopped = True
         return [results[number] for number in range(len(items))]
+
+
+def path_of(given: str | os.PathLike[str]) -> Path:
+    """A shell leaves the ~ in `--dir=~/data` as it is."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111, since pathlib's raises for a file named ~draft
 
 
 def named(paths: Sequence[Path], scope: str, name: str | None) -> dict[str, Path]:
@@ -181,6 +186,9 @@ async def download(
             )
 
         path = folder / file.scope / file.name.lstrip("/")
+        if file.did in folders:
+            lacking[file.did] = f"{path} is the folder of other files. Fetch it alone to another folder."
+            return path
         if path.is_file() and await asyncio.to_thread(
             digest_of, progress.stoppable(_read(path))
         ) == digest_in(file):
@@ -200,11 +208,15 @@ async def download(
             except Error as error:
                 failures.append(error)
         lacking[file.did] = " ".join(list(dict.fromkeys(map(str, failures)))[:3])
-        if len(lacking) == _MOST_LACKING:
+        if len(lacking.keys() - folders) == _MOST_LACKING:
             raise _shortfall(lacking, f"It has stopped, since {_MOST_LACKING} files cannot be.")
         return path
 
     progress, lacking = _Progress(sum(file.bytes for file in files), on_bytes), dict[str, str]()
+    nested = (each for each in files if "/" in each.name)
+    folders = {
+        f"{each.scope}:{parent}" for each in nested for parent in PurePosixPath(each.name.lstrip("/")).parents
+    }
     paths = await progress.each(files, fetch)
     await desk.flush()
     if lacking:

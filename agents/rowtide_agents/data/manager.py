@@ -12,6 +12,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from pydantic import BaseModel
+
 from rowtide import aio
 from rowtide.blocking import Connection
 from rowtide.errors import AlreadyExists, Error, NotFound
@@ -42,13 +44,19 @@ from rowtide_agents.data.operations import (
     subscriptions,
 )
 from rowtide_agents.data.operations.checking import Checked
-from rowtide_agents.data.operations.operation import Operation, Page
+from rowtide_agents.data.operations.operation import Operation, Page, checked
 from rowtide_agents.data.operations.uploads import Uploaded
 from rowtide_agents.data.remote import RemoteDesk
+from rowtide_agents.data.values import Lifetime
 
 P = ParamSpec("P")
 T = TypeVar("T")
 AnyPath = str | os.PathLike[str]
+Timeout = float | timedelta | str | None
+
+
+class _Waiting(BaseModel):
+    timeout: Lifetime | None
 
 
 def _method(operation: Operation[P, T]) -> Callable[..., T]:
@@ -175,7 +183,7 @@ class DataManager:
         lifetime are each file's.
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        found = local_files.named(list(map(Path, given)), scope, name)
+        found = local_files.named(list(map(local_files.path_of, given)), scope, name)
         terms = {"rse": rse, "dataset": dataset, "metadata": metadata, "lifetime": lifetime}
         return self._run(lambda desk: local_files.upload(desk, found, terms, on_bytes), changes=True)
 
@@ -197,19 +205,21 @@ class DataManager:
             raise NotFound(f"Nothing matches {did}.")
         wanted = list({file.did: file for each in dids for file in self.list_files(each)}.values())
         return self._run(
-            lambda desk: local_files.download(desk, wanted, Path(folder), rse, overwrite, on_bytes),
+            lambda desk: local_files.download(
+                desk, wanted, local_files.path_of(folder), rse, overwrite, on_bytes
+            ),
             changes=True,
         )
 
     def wait(
-        self, id: str, *, timeout: float | None = None, on_look: Callable[[Rule], None] | None = None
+        self, id: str, *, timeout: Timeout = None, on_look: Callable[[Rule], None] | None = None
     ) -> Rule:
         """Until the rule is OK, or can get no further. With no worker, a direct connection does the work."""
 
         async def watch(db: aio.Connection, desk: Desk) -> Rule:
             helping = asyncio.create_task(stand_in(db, NAME))
             try:
-                async with asyncio.timeout(timeout):
+                async with asyncio.timeout(seconds):
                     async for _ in looks():
                         rule = await desk.perform(rules.get_rule, rules.get_rule.bind(id))
                         if on_look:
@@ -219,12 +229,14 @@ class DataManager:
                         if rule.state not in ("REPLICATING", "STUCK") or _has_stopped(rule):
                             break
             except TimeoutError:
-                raise Error(f"The rule {id} is still replicating after {timeout:g} seconds.") from None
+                raise Error(f"The rule {id} is still replicating after {seconds:g} seconds.") from None
             finally:
                 await cancel_all([helping])
             await catch_up(db, NAME)
             return rule
 
+        length = checked(_Waiting, {"timeout": timeout}).timeout
+        seconds = None if length is None else length.total_seconds()
         return self._db.run(lambda db: watch(db, _desk_of(db)))
 
     def check(

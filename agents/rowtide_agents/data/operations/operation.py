@@ -1,6 +1,7 @@
 """Makes a function into an operation, whose signature checks its arguments and describes its route."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -59,8 +60,9 @@ def checked(model: type[M], given: Mapping[str, Any]) -> M:
         inner = [part for part in first["loc"][1:] if isinstance(part, str) and part.isidentifier()]
         path = ".".join([where, *(part for part in inner if part not in ("bool", "int", "str"))])[:200]
         nearby = suggestion(where, model.model_fields) if first["type"] == "extra_forbidden" else ""
+        key = f" The key is {str(first['input'])[:100]!r}." if first["loc"][-1:] == ("[key]",) else ""
         raise InputError(
-            f"{path}: {first['msg'].removeprefix('Value error, ').rstrip('.')}.{nearby}"
+            f"{path}: {first['msg'].removeprefix('Value error, ').rstrip('.')}.{nearby}{key}"
         ) from None
 
 
@@ -99,7 +101,9 @@ class Operation(Generic[P, T]):
         return method
 
     def bind(self, *arguments: P.args, **keywords: P.kwargs) -> BaseModel:
-        return checked(self.arguments, self.signature.bind(*arguments, **keywords).arguments)
+        given = self.signature.bind(*arguments, **keywords).arguments
+        texts = {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
+        return checked(self.arguments, given | texts)
 
     def perform(self, office: Office, arguments: BaseModel) -> T:
         """It blocks."""

@@ -34,7 +34,7 @@ SourcesOption = Annotated[str | None, typer.Option(metavar="EXPRESSION", help="C
 CommentOption = Annotated[str | None, typer.Option(metavar="TEXT", help="A note to keep with it.")]
 
 _PLAINER = {
-    r"String should match pattern .*": "it has a character that is not allowed there.",
+    r"String should match pattern '[^']*'\.": "it has a character that is not allowed there.",
     r"(Input|String|List|Dictionary) should": "it should",
     r"Extra inputs are not permitted": "there is no such key",
     r"Field required": "it is missing",

@@ -75,6 +75,7 @@ def download(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that differ.")] = False,
 ) -> None:
     """Fetch files, check them, and print their paths. Those that are there already are skipped."""
+    from rowtide_agents.data.local_files import path_of
     from rowtide_agents.data.operations.searching import has_wildcards
     from rowtide_app.cli.data import progress
 
@@ -93,4 +94,6 @@ def download(
             for path in (each for each in fetched if each not in paths):
                 print(printable(str(path)), flush=True)
             paths.update(fetched)
-    say(f"{counted(len(paths), 'file is', 'files are')} in {folder.absolute()}, with the right checksums.")
+    say(
+        f"{counted(len(paths), 'file is', 'files are')} in {path_of(folder).absolute()}, with the right checksums."
+    )

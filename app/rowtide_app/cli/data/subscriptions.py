@@ -22,6 +22,7 @@ from rowtide_app.cli.data.common import (
 from rowtide_app.cli.data.showing import print_rows
 
 if TYPE_CHECKING:
+    from rowtide_agents.data import DataManager
     from rowtide_agents.data.catalog.rows import Subscription
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
@@ -65,6 +66,7 @@ _FILTER_FLAGS = {
     "excluded_pattern": "--exclude",
     "did_type": "--type",
 }
+_PLAIN_NAME = re.compile(r"[\w.-]+")
 _RULE_KEYS = ("copies", "rses", "grouping", "weight", "lifetime", "sources", "purge")
 
 
@@ -115,6 +117,7 @@ def add(
             comment=comment,
         )
         say(f"Added the subscription {name}, for {'all data' if retroactive else 'new data'}.")
+        _warn_of_absent(data, scope)
         if retroactive:
             say_if_still(data)
 
@@ -153,8 +156,16 @@ def update(
             lifetime=ends_after,
         )
         say(f"{name} is {changed.state.lower()}, with the filter {changed.filter} and rules {changed.rules}")
+        _warn_of_absent(data, scope)
         if retroactive:
             say_if_still(data)
+
+
+def _warn_of_absent(data: "DataManager", scopes: list[str] | None) -> None:
+    """It may be made later, so this is no refusal."""
+    plain = set(filter(_PLAIN_NAME.fullmatch, scopes or ()))
+    for name in sorted(plain - {each.scope for each in data.list_scopes()}):
+        say(f"Warning: there is no scope {name} yet.")
 
 
 class _Terms:
@@ -172,7 +183,7 @@ class _Terms:
         if "scope" in plain:
             # As a regular expression, run1 would also be run13.
             plain["scope"] = [
-                f"{re.escape(each)}$" if re.fullmatch(r"[\w.-]+", each) else each for each in plain["scope"]
+                f"{re.escape(each)}$" if _PLAIN_NAME.fullmatch(each) else each for each in plain["scope"]
             ]
         for key, pattern in (pair("--meta", text) for text in given["meta"] or ()):
             if key in Filter.model_fields:

@@ -63,7 +63,7 @@ export function Transfers({ status: { transfers } }) {
       />
       <${FirstPage}
         title="Queue"
-        aside="${whole(transfers.QUEUED ?? 0)} waiting, ${whole(transfers.RUNNING ?? 0)} running"
+        aside="${whole(transfers.QUEUED ?? 0)} waiting"
         from=${unfinished}
         columns=${UNFINISHED}
         keyOf=${keyOf}
