@@ -94,6 +94,5 @@ def download(
             for path in (each for each in fetched if each not in paths):
                 print(printable(str(path)), flush=True)
             paths.update(fetched)
-    say(
-        f"{counted(len(paths), 'file is', 'files are')} in {path_of(folder).absolute()}, with the right checksums."
-    )
+    where = path_of(folder).absolute()
+    say(f"{counted(len(paths), 'file is', 'files are')} in {where}, with the right checksums.")
