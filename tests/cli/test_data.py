@@ -146,8 +146,8 @@ def test_with_no_worker_it_says_what_makes_a_rule_move(direct):
     assert direct.rows("transfer list --running") == []
     direct("pause")
     assert direct("status").stdout.startswith("agents     paused\n")
-    waited = direct.attempt(f"rule wait {added.stdout} --timeout 0.1")
-    assert (waited.returncode, "until: rowtide data resume" in waited.stderr) == (1, True)
+    waited = direct.attempt(f"rule wait {added.stdout}")
+    assert (waited.returncode, "rowtide data resume starts them" in waited.stderr) == (1, True)
     direct("resume")
     work_until_idle(direct.url)
     assert direct.column("rules", "status") == [{"OK": 1}]

@@ -9,7 +9,6 @@ import re
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -23,6 +22,7 @@ import pytest
 import rowtide
 from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, LimitExceeded, ServerUnavailable
 from rowtide_agents.data import DataManager
+from rowtide_agents.data.agents import crews
 from rowtide_agents.data.checksums import digest_of
 from rowtide_agents.data.depots import Depot
 from rowtide_agents.data.desk import LocalDesk
@@ -86,9 +86,9 @@ def raw(site, line, *headers):
 
 
 def held(site):
-    """Drafts, and the threads of requests."""
+    """Drafts, and the work of requests."""
     drafts = [path for path in (site.folder / "A/.rowtide").glob("*/*") if path.is_file()]
-    return drafts + [thread for thread in threading.enumerate() if thread.name.startswith("data_")]
+    return drafts + list(crews._under_way.copy())
 
 
 def test_each_operation_is_documented_from_its_own_signature(site):

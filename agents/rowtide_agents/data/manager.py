@@ -7,6 +7,7 @@ with rowtide.connect("./data") as db:
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -53,6 +54,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 AnyPath = str | os.PathLike[str]
 Timeout = float | timedelta | str | None
+
+_STATUS_SECONDS = 2
 
 
 class _Waiting(BaseModel):
@@ -217,7 +220,7 @@ class DataManager:
         """Until the rule is OK, or can get no further. With no worker, a direct connection does the work."""
 
         async def watch(db: aio.Connection, desk: Desk) -> Rule:
-            helping = asyncio.create_task(stand_in(db, NAME))
+            helping, next_status = asyncio.create_task(stand_in(db, NAME)), 0.0
             try:
                 async with asyncio.timeout(seconds):
                     async for _ in looks():
@@ -228,6 +231,10 @@ class DataManager:
                             helping.result()
                         if rule.state not in ("REPLICATING", "STUCK") or _has_stopped(rule):
                             break
+                        if time.monotonic() > next_status:
+                            if (await desk.perform(oversight.status, oversight.status.bind())).is_paused:
+                                break
+                            next_status = time.monotonic() + _STATUS_SECONDS
             except TimeoutError:
                 raise Error(f"The rule {id} is still replicating after {seconds:g} seconds.") from None
             finally:

@@ -2,13 +2,12 @@
 
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice, takewhile
 from typing import Literal
 
-from rowtide_agents.data.agents.crews import STREAMS
+from rowtide_agents.data.agents.crews import Crew
 from rowtide_agents.data.catalog.rows import File, Replica, Reservation
 from rowtide_agents.data.catalog.work import PAGE, Work, pages
 from rowtide_agents.data.depots import Depot, depot_of, is_absence
@@ -72,8 +71,7 @@ def check_copies(
         files = {each.did: each for each in work.among(File, "did", (each.did for each in replicas))}
     depot.require_label(afresh=True)
     deadline = time.monotonic() + _CALL_SECONDS
-    with ThreadPoolExecutor(STREAMS, f"check {rse}") as pool:
-        faults = list(takewhile(lambda each: each is not False, pool.map(fault_of, replicas)))
+    faults = list(takewhile(lambda each: each is not False, Crew(f"check {rse}").map(fault_of, replicas)))
     seen = replicas[: len(faults)]
     odd = [
         (each, fault or None)

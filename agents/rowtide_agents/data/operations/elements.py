@@ -134,13 +134,12 @@ def update_rse(
 def remove_rse(office: Office, rse: RseName) -> None:
     """For admins. It must hold no replica, and its quotas go with it."""
     office.actor.require_admin("remove a storage element")
+    # The look may pass over every replica, so writers wait for it only when it is likely to succeed.
+    with office.catalog.reading() as work:
+        _require_empty(work, rse)
     with office.catalog.writing() as work:
         row = find_rse(work, rse)
-        for replica in work.find(Replica, Replica.c.rse == rse, limit=1):
-            raise InputError(
-                f"{rse} still has replicas, such as one of {replica.did}. "
-                f"rowtide data replica list --rse {rse} shows what keeps each."
-            )
+        _require_empty(work, rse)
         for usage in work.find(Usage, Usage.c.rse == rse):
             close_period(work, usage_of(work, usage.account, rse))
             work.remove(usage)
@@ -219,6 +218,14 @@ def _as_text(rse: Rse, attributes: dict[str, Any]) -> dict[str, str]:
         if key in texts and texts[key] not in allowed:
             raise InputError(f"The attribute {key} is {' or '.join(allowed)}.")
     return texts
+
+
+def _require_empty(work: Work, rse: str) -> None:
+    for replica in work.find(Replica, Replica.c.rse == find_rse(work, rse).rse, limit=1):
+        raise InputError(
+            f"{rse} still has replicas, such as one of {replica.did}. "
+            f"rowtide data replica list --rse {rse} shows what keeps each."
+        )
 
 
 def _require_new(work: Work, rse: Rse) -> None:

@@ -151,7 +151,7 @@ def _begun(
 def _wait(context: typer.Context, data: "DataManager", id: str, seconds: float | None) -> None:
     from rowtide_app.cli.data import progress
 
-    if data.get_rule(id).state == "REPLICATING" and (not is_direct(context) or data.status().is_paused):
+    if data.get_rule(id).state == "REPLICATING" and not (is_direct(context) or data.status().is_paused):
         say_if_still(data)
     with progress.of_rule(data, id) as on_look:
         rule = data.wait(id, timeout=seconds, on_look=on_look)
