@@ -313,3 +313,10 @@ def test_a_last_copy_that_may_be_deleted_stays_for_a_rule_that_has_yet_to_lock_i
     twice.reap()
     twice.settle()
     assert "C" in twice.holders("s:new")
+
+
+def test_a_name_in_small_letters_and_a_size_with_half_a_unit_are_told_what_to_write(rig):
+    with pytest.raises(InputError, match="Write NORTH"):
+        rig.store("north")
+    with pytest.raises(InputError, match="10GB or 10GiB"):
+        rig.store("NORTH", capacity="10g")

@@ -212,9 +212,11 @@ def test_a_catalog_that_is_missing_or_behind_or_newer_is_named(url, tmp_path):
         ("mysql://127.0.0.1/files", "postgresql://user@host/name, or sqlite"),
         ("sqlite:///relative.db", "sqlite:////its/path"),
         ("env:NO_SUCH_CATALOG", "unset here"),
+        ("env:EMPTY_CATALOG", "env:EMPTY_CATALOG, which is empty here"),
     ],
 )
-def test_a_wrong_url_is_refused_and_a_right_one_can_follow(db, given, cause):
+def test_a_wrong_url_is_refused_and_a_right_one_can_follow(db, given, cause, monkeypatch):
+    monkeypatch.setenv("EMPTY_CATALOG", "")
     with pytest.raises(rowtide.Error, match=cause) as refused:
         DataManager(db).install(given)
     assert "hunter2" not in str(refused.value)

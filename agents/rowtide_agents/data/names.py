@@ -55,8 +55,10 @@ def name_of(did: str) -> str:
 
 def check_rse(name: str) -> str:
     if len(name) > MOST_RSE_LENGTH or not _RSE.fullmatch(name):
+        is_only_case = len(name) <= MOST_RSE_LENGTH and _RSE.fullmatch(name.upper())
         raise InputError(
             f"{name[:80]!r} cannot name a storage element. It takes up to {MOST_RSE_LENGTH} capital letters "
             "and digits, with a single _ or - between words, as in RAL_DISK."
+            + (f" Write {name.upper()}." if is_only_case else "")
         )
     return name

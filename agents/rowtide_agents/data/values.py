@@ -36,6 +36,8 @@ def parse_size(text: str) -> int:
         return int(text)
     if re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})? ?([kmgtpe]i?)?b", text, re.IGNORECASE):
         return int(_SIZES.validate_python(text))
+    if re.fullmatch(r"[0-9.]{1,41} ?[kmgtpe]", text, re.IGNORECASE):
+        raise ValueError(f"{text!r} could be {text.upper()}B or {text.upper()}iB, so write one of those")
     raise ValueError(f"{text[:40]!r} is not a size such as 500MB or 10TiB")
 
 

@@ -12,7 +12,7 @@ from rowtide.applications.finding import find
 from rowtide.arrays import binary
 from rowtide.catalog import Catalog
 from rowtide.catalog.applications import Installed
-from rowtide.errors import FormatTooNew, NotFound
+from rowtide.errors import FormatTooNew, NotFound, SettingsError
 from rowtide.log import Log, Partition, Records
 from rowtide.references import resolved
 
@@ -74,6 +74,8 @@ def open_database(log: Log, name: str, id: str, url: str | None, file: str | Non
     opening = find(name).database
     assert opening
     whole = resolved(url, f"The application {name}") if url else f"sqlite:///{log.home_folder}/{file}"
+    if not whole:
+        raise SettingsError(f"The application {name} has its database's URL in {url}, which is empty here.")
     return opening(Site(id, whole))
 
 
