@@ -158,6 +158,7 @@ def drain(log: str, datasets: Sequence[Dataset]) -> tuple[float, float]:
         data.resume()
         ended = "SELECT count(*) AS n, max(time) AS last FROM data.events WHERE type = ? AND time >= ?"
         _until(is_done[type])
+        _until(lambda: next(iter(db.history(ended, [type, started])))["n"] >= FILES * len(datasets))
         [row] = db.history(ended, [type, started])
         assert row["n"] == FILES * len(datasets)
         return float(row["n"] / (row["last"] - started).total_seconds())
