@@ -1,23 +1,19 @@
 """Transactions on SQLite and on PostgreSQL. Writers take turns on both, and readers see one moment."""
 
-import fcntl
-import os
 import sqlite3
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
 from rowtide.disk import sync
 from rowtide.errors import Error, SettingsError
+from rowtide_agents.data.catalog.turns import WAIT_SECONDS, Turns
 
-_WAIT_SECONDS = 120
-_TURNSTILE_MILLISECONDS = 2000
 _SQLITE_SETTINGS = """
 PRAGMA synchronous = FULL;
 PRAGMA cache_size = -32768;
@@ -26,10 +22,9 @@ PRAGMA journal_size_limit = 67108864;
 """
 _BEGINNINGS = {
     ("sqlite", False): "BEGIN",
-    ("sqlite", True): "BEGIN IMMEDIATE",
     ("postgresql", False): "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
     ("postgresql", True): f"""SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
+        SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
         SELECT pg_advisory_xact_lock(hashtext('rowtide data'))""",
 }
 
@@ -41,8 +36,8 @@ class CatalogUnavailable(Error):
 class Connections:
     def __init__(self, url: str) -> None:
         self._file = Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:////") else None
+        self._turns = Turns(self._file) if self._file else None
         self._turn = threading.Lock()
-        """SQLite makes a writer that has to wait sleep for longer than it need."""
         if self._file:
             self._engine = sa.create_engine("sqlite://", creator=self._sqlite, **_POOL)
         elif url.startswith(("postgresql://", "postgres://")):
@@ -65,14 +60,16 @@ class Connections:
 
     def remove_file(self) -> None:
         self.close()
-        if self._file:
-            for path in (self._file, Path(f"{self._file}-turn")):
+        if self._file and self._turns:
+            for path in (self._file, self._turns.turnstile):
                 path.unlink(missing_ok=True)
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
         with self._turn if writes else nullcontext(), self._translated(), self._engine.begin() as connection:
-            with _turnstile(self._file) if writes and self._file else nullcontext():
+            if writes and self._turns:
+                self._turns.begin(cast(sqlite3.Connection, connection.connection.driver_connection))
+            else:
                 connection.exec_driver_sql(_BEGINNINGS[connection.dialect.name, writes])
             yield connection
 
@@ -87,7 +84,7 @@ class Connections:
                 "see that file. On several machines, keep the catalog in PostgreSQL."
             )
         connection = sqlite3.connect(
-            self._file, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=64
+            self._file, WAIT_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=64
         )
         connection.executescript(_SQLITE_SETTINGS)
         return connection
@@ -96,28 +93,16 @@ class Connections:
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.DBAPIError, OSError) as error:
+        except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())
             if password := self._engine.url.password:
                 cause = cause.replace(password, "***")
-            kind = CatalogUnavailable if isinstance(error, sa.exc.OperationalError) else Error
+            kind = (
+                CatalogUnavailable
+                if isinstance(error, sa.exc.OperationalError | sqlite3.OperationalError)
+                else Error
+            )
             raise kind(f"The file catalog cannot be used: {cause[:300].rstrip('.')}.") from None
-
-
-@contextmanager
-def _turnstile(file: Path) -> Iterator[None]:
-    """SQLite has no queue, so a busy process would keep others out. Whoever waits holds this, and is next."""
-    descriptor = os.open(f"{file}-turn", os.O_RDONLY | os.O_CREAT, 0o644)
-    try:
-        # It is only for fairness, so one that has stalled with it is passed by.
-        for _ in range(_TURNSTILE_MILLISECONDS):
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.001)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 _POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "max_overflow": -1, "pool_use_lifo": True}
