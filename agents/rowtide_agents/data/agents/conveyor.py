@@ -1,6 +1,5 @@
 """The Conveyor keeps every destination's streams busy, and records many transfers in each transaction."""
 
-import sys
 import time
 from collections import defaultdict
 from concurrent.futures import Future, wait
@@ -17,8 +16,6 @@ _MOST_FILES = 256
 _MOST_BYTES = 64 * 2**20
 """Small files are claimed ahead of a destination's streams, within these."""
 _PROGRESS_SECONDS = 0.5
-_SWITCH_SECONDS, _USUAL_SWITCH_SECONDS = 0.001, sys.getswitchinterval()
-"""After each system call, a copy waits this long for any thread that is computing."""
 
 
 class Conveyor:
@@ -35,7 +32,6 @@ class Conveyor:
     def step(self) -> float:
         self._is_awake = False
         if not (self._running or self._is_new):
-            sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
             if (seconds := seconds_until(self._catalog, transfers.next_start)) > 0:
                 return seconds
         ended = self._take_ended()
@@ -50,8 +46,6 @@ class Conveyor:
         self._is_new = False
         for draft in drafts:
             self._crew(draft.depot.name).submit(draft.discard)
-        if jobs:
-            sys.setswitchinterval(_SWITCH_SECONDS)
         for job in jobs:
             self._running[job] = self._crew(job.target.name).submit(job.run)
             self._running[job].add_done_callback(self._ended)
@@ -98,7 +92,6 @@ class Conveyor:
             job.leash.is_stopped = True
             if future.cancel():
                 job.error = STOPPED
-        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
         if self._running:
             wait([each for each in self._running.values() if not each.done()], _PROGRESS_SECONDS)
             with suppress(Error), self._catalog.writing() as work:
