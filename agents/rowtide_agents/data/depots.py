@@ -58,7 +58,7 @@ class Depot:
         if (found := self._read_label()) not in (None, self._label):
             raise AlreadyExists(
                 f"That place already has another storage element's {_LABEL}, so each would delete the "
-                "other's files. Give this one a place of its own."
+                "other's files. Give this one a place of its own or, if the other has gone, delete that file."
             )
         if not found:
             content = json.dumps(self._label).encode()

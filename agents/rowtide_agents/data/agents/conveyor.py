@@ -31,9 +31,9 @@ class Conveyor:
 
     def step(self) -> float:
         self._is_awake = False
-        if not (self._running or self._is_new):
-            if (seconds := seconds_until(self._catalog, transfers.next_start)) > 0:
-                return seconds
+        is_idle = not (self._running or self._is_new)
+        if is_idle and (seconds := seconds_until(self._catalog, transfers.next_start)) > 0:
+            return seconds
         ended = self._take_ended()
         with self._catalog.writing() as work:
             transfers.record(work, ended)
