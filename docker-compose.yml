@@ -30,7 +30,7 @@ x-check: &check
 services:
   kafka:
     <<: *service
-    image: apache/kafka:4.4.0
+    image: apache/kafka:4.2.2
     environment:
       CLUSTER_ID: cm93dGlkZS1jb21wb3NlIQ
       KAFKA_NODE_ID: 1
