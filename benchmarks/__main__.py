@@ -308,7 +308,7 @@ def main() -> None:
     parser.add_argument("--foreign-producers", type=int, default=10_000, help="for mediation")
     parser.add_argument("--files", type=int, default=5_000_000, help="for data")
     kinds = ["sqlite", "postgresql"]
-    parser.add_argument("--catalogs", choices=kinds, nargs="+", default=kinds, help="for data")
+    parser.add_argument("--catalogs", choices=kinds, nargs="+", default=kinds[:1], help="for data")
     given = parser.parse_args()
     benchmarks["data"] = partial(data, files=given.files, catalogs=given.catalogs)
     only = given.only
