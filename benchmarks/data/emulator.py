@@ -25,6 +25,9 @@ SECONDS = 60
 WARM_UP_SECONDS = 10
 LIFETIME = timedelta(seconds=5)
 
+_MISHAPS = """
+SELECT type, count(*) AS n, any_value(detail) AS example FROM data.events
+WHERE type IN ('transfer-failed', 'bad-copy', 'deletion-not-found') GROUP BY type"""
 _ENDED = """
 SELECT count(*) FILTER (type = 'transfer-done') AS transfers,
     count(*) FILTER (type = 'deletion-done') AS deletions
@@ -114,9 +117,7 @@ def mix(log: str, folder: Path, times: int, copied: Sequence[Dataset], thinned: 
             call.result()
         cores, megabytes = worker.cpu_percent() / 100, worker.memory_info().rss / 1e6
         _until(lambda: _is_scratch_empty(data))
-        assert not db.history(
-            "FROM data.events WHERE type IN ('transfer-failed', 'bad-copy', 'deletion-not-found')"
-        )
+        assert not (mishaps := list(db.history(_MISHAPS))), mishaps
         window = [began + timedelta(seconds=WARM_UP_SECONDS + each) for each in (0, SECONDS)]
         [ended] = db.history(_ENDED, window)
         starts = db.history("SELECT rule_id, min(started_at) AS at FROM data.transfers GROUP BY rule_id")

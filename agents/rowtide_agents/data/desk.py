@@ -51,7 +51,7 @@ class Desk(Protocol):
         """`take` may block. The chunks raise before the last of a copy that is bad."""
 
     async def flush(self) -> None:
-        """Record and announce now what this process would otherwise in a moment."""
+        """Record now the downloads that would otherwise be recorded in a moment."""
 
 
 class LocalDesk:

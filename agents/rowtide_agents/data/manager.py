@@ -239,7 +239,6 @@ class DataManager:
                 raise Error(f"The rule {id} is still replicating after {seconds:g} seconds.") from None
             finally:
                 await cancel_all([helping])
-            await desk.flush()
             await catch_up(db, NAME)
             return rule
 

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rowtide.errors import Error
-from rowtide_agents.data.agents.rounds import earliest, soonest
+from rowtide_agents.data.agents.rounds import earliest, now_if_any, soonest
 from rowtide_agents.data.catalog.mapping import EPOCH
 from rowtide_agents.data.catalog.rows import File, Replica, Reservation, Rse, Transfer
 from rowtide_agents.data.catalog.work import Work
@@ -81,7 +81,7 @@ def due_at(work: Work, rse: Rse, *, counting_leases: bool = True) -> datetime | 
     moments = []
     for wanted in _kinds(rse, _shortfall(work, rse)):
         is_free = _is_free(work) | (Replica.c.error.is_(None) if counting_leases else sa.false())
-        if work.execute(sa.select(sa.exists().where(*wanted, is_free))).scalar():
+        if now_if_any(work, *wanted, is_free):
             return work.now
         moments.append(earliest(work, Replica.c.busy_until, *wanted))
     return soonest(moments)
