@@ -1,4 +1,4 @@
-# Rowtide on one machine, with Kafka, Prometheus and Grafana. See docs/deploying.md.
+# Rowtide on one machine, with Kafka, Prometheus and Grafana. See docs/operations/deploying.md.
 name: rowtide
 
 x-service: &service

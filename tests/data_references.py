@@ -1,4 +1,4 @@
-"""The tables of docs/data-commands.md and docs/data-python.md, from the code. Run it to print them."""
+"""The tables of docs/reference/data-commands.md and docs/reference/data-python.md, from the code. Run it to print them."""
 
 import inspect
 

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from string import Template
 
@@ -21,76 +20,58 @@ from rowtide_app.cli import app, data
 from rowtide_schemas.table import TableOptions
 from tests.cli.commands import InProcess, Rowtide
 from tests.data_references import command_rows, method_rows
+from tests.manual import PAGES, PROJECT, examples, output_of, page
 from tests.support import require
-
-PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
-
-
-def page(name):
-    return (PROJECT / name).read_text()
-
-
-def examples(name, language):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
-    assert blocks
-    return "\n".join(blocks)
-
-
-def output_of(code, folder):
-    done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.splitlines()
 
 
 def test_the_readme_prints_what_it_says(tmp_path):
-    code = examples("README.md", "python")
+    code = examples("README", "python")
     assert output_of(code, tmp_path) == re.findall(r"print\(.*  # (.*)", code)
 
 
 def test_the_python_page_runs(tmp_path):
-    assert output_of(examples("docs/python.md", "python"), tmp_path)[-1] == "{'job_id': 1000} 1000"
+    assert output_of(examples("python", "python"), tmp_path)[-1] == "{'job_id': 1000} 1000"
 
 
 def test_the_subscriptions_page_prints_what_it_says(tmp_path):
-    printed = output_of(examples("docs/subscriptions.md", "python"), tmp_path)
-    assert printed == list(filter(None, examples("docs/subscriptions.md", "text").splitlines()))
+    printed = output_of(examples("follow-changes", "python"), tmp_path)
+    assert printed == list(filter(None, examples("follow-changes", "text").splitlines()))
 
 
 def test_the_archives_page_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("ARCHIVE_URL", str(tmp_path / "cold"))
     with rowtide.connect(tmp_path / "log") as db:
-        [explained] = (row for row in db.execute(examples("docs/archives.md", "sql")) if row["chosen"])
+        [explained] = (row for row in db.execute(examples("archive-history", "sql")) if row["chosen"])
     assert "archive all_jobs (site, changed_at)" in explained["how"]
 
 
 def test_the_sql_page_runs(tmp_path):
     with rowtide.connect(tmp_path) as db:
-        *building, dropping = examples("docs/sql.md", "sql").strip().splitlines()
+        *building, dropping = examples("sql", "sql").strip().splitlines()
         reports = {row["job_id"]: (row["state"], row["reports"]) for row in db.execute("\n".join(building))}
         assert reports == {1: ("done", 2), 3: ("queued", 1)}
         assert len(db.execute(f"{dropping} SHOW ALL TABLES")) == 0
 
 
-@pytest.mark.parametrize(("name", "rows"), [("accounts.md", 0), ("grants.md", 7)])
+@pytest.mark.parametrize(("name", "rows"), [("manage-accounts", 0), ("grant-access", 7)])
 def test_the_pages_on_access_run(tmp_path, name, rows):
     with rowtide.connect(tmp_path) as db:
-        db.execute(examples(f"docs/{name}", "sql"))
+        db.execute(examples(name, "sql"))
         assert len(db.execute("SHOW GRANTS")) == rows
 
 
 def test_the_page_on_views_runs(tmp_path):
     with rowtide.connect(tmp_path) as db:
-        db.execute(examples("docs/views.md", "sql"))
+        db.execute(examples("keep-a-view", "sql"))
         assert [row["name"] for row in db.execute("SHOW VIEWS")] == ["busy"]
-    assert [name for name in ViewOptions.model_fields if f"`{name}`" not in page("docs/views.md")] == []
+    assert [name for name in ViewOptions.model_fields if f"`{name}`" not in page("keep-a-view")] == []
 
 
 def test_the_http_page_runs(server):
     require(shutil.which("curl"), "curl")
     environment = os.environ | {"ROWTIDE_URL": server.url}
     done = subprocess.run(
-        ["bash", "-ec", examples("docs/http.md", "sh")], env=environment, capture_output=True, text=True
+        ["bash", "-ec", examples("http", "sh")], env=environment, capture_output=True, text=True
     )
     assert done.stdout.splitlines()[-1] == "2,PIC", done
 
@@ -99,7 +80,7 @@ def test_the_data_page_prints_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     variables, printed = {}, ""
     with rowtide.connect("log") as db:
-        for line in filter(None, examples("docs/data.md", "sh").replace("\\\n", "").splitlines()):
+        for line in filter(None, examples("keep-copies", "sh").replace("\\\n", "").splitlines()):
             if not (found := re.fullmatch(r"(?:(\w+)=\$\()?rowtide (.*?)\)?", line)):
                 subprocess.run(line, shell=True, check=True)
                 continue
@@ -107,13 +88,13 @@ def test_the_data_page_prints_what_it_says(tmp_path, monkeypatch):
             output = command(*shlex.split(Template(found[2]).substitute(variables))).stdout
             variables[found[1]] = output.strip()
             printed += output
-    shown = re.findall(r"^```text\n(.*?)^```", page("docs/data.md"), re.DOTALL | re.MULTILINE)
+    shown = re.findall(r"^```text\n(.*?)^```", page("keep-copies"), re.DOTALL | re.MULTILINE)
     assert len(shown) == 3
     assert [each for each in shown if each not in printed] == [], printed
 
 
 def test_the_page_on_data_from_python_prints_what_it_says(tmp_path):
-    code = examples("docs/data-python.md", "python")
+    code = examples("data-python", "python")
     assert output_of(code, tmp_path) == re.findall(r"print\(.*  # (.*)", code)
 
 
@@ -122,7 +103,7 @@ def test_the_other_data_examples_run(tmp_path, monkeypatch):
     with rowtide.connect("log") as db:
         for name, type in {"A": "DISK", "B": "TAPE"}.items():
             DataManager(db).add_rse(name, str(tmp_path / name), type=type, attributes={"tier": 1})
-    text = (page("docs/data-rules.md") + page("docs/data-operations.md")).replace("\\\n", "")
+    text = (page("data-rules") + page("data-management")).replace("\\\n", "")
     lines = re.findall(r"^rowtide (?!data init|sql .SUBSCRIBE)(.*)", text, re.MULTILINE)
     assert len(lines) == 6
     for line in lines:
@@ -132,12 +113,12 @@ def test_the_other_data_examples_run(tmp_path, monkeypatch):
 def test_the_data_references_are_the_codes():
     """`python -m tests.data_references` prints the rows."""
     for name, rows in {"commands": command_rows(), "python": method_rows()}.items():
-        assert sorted(re.findall(r"^\| `.*", page(f"docs/data-{name}.md"), re.MULTILINE)) == sorted(rows)
+        assert sorted(re.findall(r"^\| `.*", page(f"data-{name}"), re.MULTILINE)) == sorted(rows)
 
     commands = "".join(path.read_text() for path in Path(data.__file__).parent.glob("*.py"))
     assert [name for name in vars(DataManager) if name[0] != "_" and f"data.{name}(" not in commands] == []
 
-    operations = page("docs/data-operations.md")
+    operations = page("data-management")
     assert sorted(re.findall(r"^\| `data\.(\w+)`", operations, re.MULTILINE)) == sorted(DATA.outputs)
     core = "".join(path.read_text() for path in (PROJECT / "agents/rowtide_agents/data").rglob("*.py"))
     told = re.findall(
@@ -147,7 +128,7 @@ def test_the_data_references_are_the_codes():
     assert len(told) > 10
     assert [type for types in told for type in types if type and f"`{type}`" not in events] == []
     terms = [*subscribing.Filter.model_fields, *subscribing.Template.model_fields]
-    assert [name for name in terms if f"`{name}`" not in page("docs/data-rules.md")] == []
+    assert [name for name in terms if f"`{name}`" not in page("data-rules")] == []
 
 
 def test_the_references_are_complete():
@@ -155,21 +136,19 @@ def test_the_references_are_complete():
         name for name in rowtide.__all__ if getattr(getattr(rowtide, name), "transient", None) is not None
     ]
     settings = [f"ROWTIDE_{name.upper()}" for name in Settings.model_fields]
-    assert [name for name in errors + settings if f"{name}`" not in page("docs/python.md")] == []
-    assert [name for name in TableOptions.model_fields if f"`{name}`" not in page("docs/sql.md")] == []
+    assert [name for name in errors + settings if f"{name}`" not in page("python")] == []
+    assert [name for name in TableOptions.model_fields if f"`{name}`" not in page("sql")] == []
 
-    assert [
-        name for name in Limits.model_fields if f"ROWTIDE_{name.upper()}`" not in page("docs/server.md")
-    ] == []
+    assert [name for name in Limits.model_fields if f"ROWTIDE_{name.upper()}`" not in page("server")] == []
 
-    manual, commands = "".join(path.read_text() for path in PAGES), [typer.main.get_command(app)]
+    manual, commands = "".join(path.read_text() for path in PAGES.values()), [typer.main.get_command(app)]
     for command in commands:
         commands += getattr(command, "commands", {}).values()
         flags = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
         assert [flag for flag in flags if flag not in manual] == []
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES.values(), ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for target, _, anchor in (
         link.partition("#") for link in re.findall(r"\]\((?!https:)(.*?)\)", path.read_text())

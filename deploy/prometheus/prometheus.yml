@@ -1,4 +1,4 @@
-# The dashboards and the alerts rely on these jobs' names. See docs/monitoring.md.
+# The dashboards and the alerts rely on these jobs' names. See docs/operations/monitoring.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

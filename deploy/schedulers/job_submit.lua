@@ -1,4 +1,4 @@
--- Admits Slurm's jobs against Rowtide's allocations. docs/admission.md says how to install it.
+-- Admits Slurm's jobs against Rowtide's allocations. docs/tasks/admit-jobs.md says how to install it.
 -- It needs Lua 5.1 or later, and curl 7.55 or later.
 
 local URL = "https://rowtide.example.org:8470"

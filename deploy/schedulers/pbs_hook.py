@@ -1,6 +1,7 @@
 """Admits the jobs of PBS Pro and OpenPBS against Rowtide's allocations.
 
-docs/admission.md says how to install it. It runs in PBS's own Python, 3.6 or later, and starts no program.
+docs/tasks/admit-jobs.md says how to install it.
+It runs in PBS's own Python, 3.6 or later, and starts no program.
 """
 
 import grp

@@ -1,7 +1,6 @@
 """Accounting as a part of the platform: its statement, its worker, its grants and its backup."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -17,6 +16,7 @@ from rowtide_schemas.table import TableName
 from tests.accounting.books import audit, balances, put, rows
 from tests.accounting.samples import allocation, job
 from tests.forking import COMMAND, Forked
+from tests.manual import PAGES
 from tests.serving import Served
 from tests.support import eventually
 
@@ -135,7 +135,7 @@ async def test_the_books_go_on_after_a_backup_and_a_restore(centre, tmp_path):
 
 
 async def test_the_manuals_statements_run(centre):
-    page = (Path(__file__).parents[2] / "docs" / "accounting.md").read_text()
+    page = PAGES["accounting"].read_text()
     await put(centre, "jobs", job(1, processors=2))
     for block in re.findall(r"^```sql\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         await centre.catch_up()

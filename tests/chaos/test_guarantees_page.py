@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from tests.chaos.faults import FAULTS
+from tests.manual import PAGES
 
 TESTS = Path(__file__).parents[1]
-PAGE = (TESTS.parent / "docs" / "guarantees.md").read_text()
+PAGE = PAGES["guarantees"].read_text()
 
 
 def test_each_guarantee_names_tests_that_exist():

@@ -13,18 +13,18 @@ from rowtide_connectors.webhook import WebhookSink
 from tests.connectors.helpers import catch_up, rows
 from tests.connectors.receiver import SECRET
 from tests.engine.helpers import JOBS
-from tests.test_docs import examples, page
+from tests.manual import examples, page
 
 
 async def test_the_receiver_takes_only_what_is_signed(db, engine, monkeypatch):
     monkeypatch.setenv("PORT", "0")
     monkeypatch.setenv("HOOK_SECRET", SECRET)
-    command = [sys.executable, "-c", examples("docs/webhooks.md", "python")]
+    command = [sys.executable, "-c", examples("webhooks", "python")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as receiver:
         try:
             monkeypatch.setenv("HOOK_URL", f"http://127.0.0.1:{receiver.stdout.readline().split()[-1]}")
             monkeypatch.setenv("HOOK_SECRET", "whsec_" + "x" * 32)
-            await db.execute(f"{JOBS}; {examples('docs/webhooks.md', 'sql')}")
+            await db.execute(f"{JOBS}; {examples('webhooks', 'sql')}")
             await db.execute("INSERT INTO jobs (job_id, state) VALUES (7, 'failed'), (8, 'done')")
             with pytest.raises(rowtide.ConnectorError, match="401"):
                 await catch_up(engine)
@@ -36,20 +36,18 @@ async def test_the_receiver_takes_only_what_is_signed(db, engine, monkeypatch):
 
 
 async def test_the_debezium_sink_registers_its_subjects(db, engine):
-    await db.execute(f"CREATE TABLE item (id INT PRIMARY KEY); {examples('docs/debezium.md', 'sql')}")
+    await db.execute(f"CREATE TABLE item (id INT PRIMARY KEY); {examples('debezium', 'sql')}")
     await engine.catalog.refresh()
     assert {each.name for each in engine.catalog.subjects.all()} == {"shop.item-key", "shop.item-value"}
 
 
 @pytest.mark.parametrize(("sink", "name"), [(WebhookSink, "webhooks"), (DebeziumSink, "debezium")])
 def test_every_option_is_described(sink, name):
-    assert [
-        each for each in sink.Options.model_fields if f"| `{each}` |" not in page(f"docs/{name}.md")
-    ] == []
+    assert [each for each in sink.Options.model_fields if f"| `{each}` |" not in page(name)] == []
 
 
 async def test_the_notebook_connectors_work_once_installed(db, engine, tmp_path, monkeypatch):
-    name, installed = "docs/writing-connectors.md", tmp_path / "notebook-1.dist-info"
+    name, installed = "write-a-connector", tmp_path / "notebook-1.dist-info"
     [(group, entries)] = tomllib.loads(examples(name, "toml"))["project"]["entry-points"].items()
     installed.mkdir()
     (installed / "METADATA").write_text("Name: notebook\nVersion: 1\n")

@@ -10,6 +10,7 @@ import yaml
 
 from tests.demo import grafana
 from tests.demo.prometheus import SHIPPED, configure
+from tests.manual import PAGES
 from tests.support import require
 
 
@@ -30,7 +31,7 @@ def test_each_alert_is_tested_firing_and_quiet_and_is_in_the_manual():
     tests = yaml.safe_load((SHIPPED / "alerts.test.yml").read_text())["tests"]
     cases = {(case["alertname"], "exp_alerts" in case) for test in tests for case in test["alert_rule_test"]}
     assert cases == {(rule["alert"], fires) for rule in group["rules"] for fires in (True, False)}
-    manual = (grafana.DEPLOY.parent / "docs/monitoring.md").read_text()
+    manual = PAGES["monitoring"].read_text()
     assert set(re.findall(r"`(Rowtide[A-Z]\w+)`", manual)) == {rule["alert"] for rule in group["rules"]}
 
 

@@ -1,4 +1,4 @@
-"""What format 1 stored must stay readable, and what is written must stay as docs/formats.md says."""
+"""What format 1 stored must stay readable, and what is written must stay as docs/reference/formats.md says."""
 
 import json
 import sqlite3

@@ -12,16 +12,16 @@ import pytest
 
 import rowtide
 from tests.cli.commands import Rowtide
+from tests.manual import examples
 from tests.support import eventually
-from tests.test_docs import examples
 
 QUARANTINE = ("worker", "--faust", "rowtide_agents.faust.quarantine:app")
 
 
 def test_the_page_runs(tmp_path):
-    (tmp_path / "alarms.py").write_text(examples("docs/faust.md", "python"))
+    (tmp_path / "alarms.py").write_text(examples("write-an-agent", "python"))
     subprocess.run([sys.executable, "alarms.py"], cwd=tmp_path, check=True)  # It imports with no worker too.
-    script = examples("docs/faust.md", "sh")
+    script = examples("write-an-agent", "sh")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True

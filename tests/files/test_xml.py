@@ -8,6 +8,7 @@ import pytest
 
 from rowtide.errors import InputError
 from rowtide_connectors.files import InputFile
+from tests.manual import PAGES
 
 ADA, BEN = "<p><id>1</id><name>Ada</name></p>", "<p><id>2</id><name>Ben</name></p>"
 ROWS = [{"id": 1, "name": "Ada"}, {"id": 2, "name": "Ben"}]
@@ -20,7 +21,7 @@ def xml(read):
 
 
 def test_the_manual_has_the_columns_that_it_says(xml):
-    page = (Path(__file__).parents[2] / "docs/files.md").read_text()
+    page = PAGES["publish-files"].read_text()
     [(example, names)] = re.findall(r"```xml\n(.*?)```\s+This has the columns (.*?)\. ", page, re.DOTALL)
     [row] = xml(example).rows
     assert list(row) == re.findall(r"`(\w+)`", names)

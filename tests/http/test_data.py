@@ -12,7 +12,6 @@ import subprocess
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -28,6 +27,7 @@ from rowtide_agents.data.depots import Depot
 from rowtide_agents.data.desk import LocalDesk
 from rowtide_agents.data.operations import OPERATIONS
 from rowtide_app.http.data import pace
+from tests.manual import PAGES
 from tests.serving import Served
 from tests.support import eventually, require
 
@@ -179,7 +179,7 @@ def test_curl_uploads_with_no_checksum_and_gets_an_attachment(site, tmp_path):
 
 def test_the_manual_s_example_runs(site, tmp_path):
     require(shutil.which("curl"), "curl")
-    manual = (Path(__file__).parents[2] / "docs/http.md").read_text()
+    manual = PAGES["http"].read_text()
     [api], [example] = (
         re.findall(r"^api\(\).*\n", manual, re.M),
         re.findall(r"```bash\n(.*?)```", manual, re.S),

@@ -1,11 +1,11 @@
 import traceback
-from pathlib import Path
 
 import pytest
 
 from rowtide.errors import SettingsError
 from rowtide.log import open_log
 from rowtide.log.kafka.settings import Address, KafkaSettings, parse_url
+from tests.manual import PAGES
 
 LOGIN = "sasl_mechanism=PLAIN&username=ana"
 
@@ -96,7 +96,7 @@ def test_a_file_that_is_no_certificate_is_named(setting):
 
 
 def test_the_manual_describes_every_setting():
-    page = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
+    page = PAGES["kafka"].read_text()
     for name, field in KafkaSettings.model_fields.items():
         default = f"`{field.default}` " if field.default else ""
         assert f"| `{name}` | {default}| {field.description} |" in page

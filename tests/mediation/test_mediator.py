@@ -6,8 +6,8 @@ import duckdb
 import pytest
 
 import rowtide
+from tests.manual import examples
 from tests.mediation.sources import chosen, sqlite_table, tuples
-from tests.test_docs import examples
 
 PATIENTS = "id INTEGER PRIMARY KEY, name TEXT, state TEXT"
 ROWS = [(1, "Ada", "CA"), (2, "Ben", "NV"), (3, "Cy", "OR"), (4, "Di", None)]
@@ -328,11 +328,11 @@ def test_the_manuals_statements_run(tmp_path, source):
     sql = re.sub(
         r"connector = '\w+', (url|path) = '[^']*'(, table = '\w+')?",
         source("a"),
-        examples("docs/federation.md", "sql"),
+        examples("query-in-place", "sql"),
     )
     with rowtide.connect(tmp_path / "log") as db:
         db.execute(f"CREATE TABLE admissions (ward_id INT); {sql}")
         scope = {"db": db}
-        exec("answer = " + examples("docs/federation.md", "python"), scope)
+        exec("answer = " + examples("query-in-place", "python"), scope)
         assert tuples(scope["answer"]) == [("hill", 1, "Ada", "CA"), ("lake", 1, "Ada", "CA")]
         assert "its copy west" in scope["answer"].warnings[0]

@@ -12,9 +12,9 @@ import pytest
 import rowtide
 from rowtide.mediation.on_demand import topics
 from rowtide_agents.worker import Worker
+from tests.manual import examples, output_of
 from tests.mediation.sources import sqlite_table, tuples
 from tests.support import eventually
-from tests.test_docs import examples, output_of
 
 SENSORS = "CREATE FOREIGN TABLE sensors (site TEXT, id INT, value DOUBLE)"
 ROWS = [{"id": id, "value": id / 2} for id in range(1, 5)]
@@ -268,5 +268,5 @@ async def test_housekeeping_trims_only_old_questions_and_answers(db, engine, mon
 
 
 def test_the_page_prints_what_it_says(tmp_path):
-    printed = output_of(examples("docs/on-demand.md", "python"), tmp_path)
-    assert printed == examples("docs/on-demand.md", "text").splitlines()
+    printed = output_of(examples("on-demand", "python"), tmp_path)
+    assert printed == examples("on-demand", "text").splitlines()

@@ -7,8 +7,8 @@ import pytest
 
 import rowtide
 from rowtide.metrics.evaluation import Evaluations
+from tests.manual import examples, page
 from tests.metrics.helpers import by, check_with_promtool, samples, scrape
-from tests.test_docs import examples, page
 from tests.views.keeping import BY_SITE, JOBS, view
 
 ODD = 'a"b\\n} 1\n# TYPE x counter\r\0é<b>'
@@ -42,12 +42,12 @@ def test_rows_become_series_that_promtool_accepts(server, admin):
 
 
 def test_the_manuals_example_gives_what_it_says_and_the_manual_names_every_metric(server, admin):
-    admin.execute(examples("docs/metrics.md", "sql"))
+    admin.execute(examples("metrics", "sql"))
     text = scrape(server)
     served = {line for line in text.splitlines() if not line.startswith(("#", "rowtide_"))}
-    assert served == set(examples("docs/metrics.md", "text").splitlines())
+    assert served == set(examples("metrics", "text").splitlines())
     names = re.findall(r"^# TYPE (rowtide_\w+)", text + scrape(server, "/metrics"), re.MULTILINE)
-    manual = page("docs/metrics.md")
+    manual = page("metrics")
     assert [name for name in names if f"`{name}`" not in manual and not name.endswith("_created")] == []
 
 

@@ -4,8 +4,8 @@ import pytest
 
 import rowtide
 from rowtide.placement.hours import Hours
+from tests.manual import examples, page
 from tests.serving import Served
-from tests.test_docs import examples, page
 
 
 async def test_a_policy_is_shown_altered_replaced_and_dropped(db):
@@ -127,8 +127,8 @@ def test_service_hours_go_by_the_clock_on_the_wall(hours, spans):
 
 async def test_the_manuals_example_runs_and_the_manual_names_every_option(site):
     await site.hospital("hill")
-    await site.db.execute(examples("docs/placement.md", "sql"))
+    await site.db.execute(examples("meet-a-policy", "sql"))
     await site.host.engine.catalog.refresh()
     [policy] = site.host.engine.catalog.policies.all()
-    manual = page("docs/placement.md")
+    manual = page("meet-a-policy")
     assert [name for name in policy.options.model_dump() if f"`{name}`" not in manual] == []

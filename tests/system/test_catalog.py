@@ -4,8 +4,8 @@ import pytest
 
 import rowtide
 from rowtide.system.definitions import NAMES
+from tests.manual import examples, output_of, page
 from tests.mediation.sources import tuples
-from tests.test_docs import examples, output_of, page
 
 SHOWN_BY = {
     "accounts": "ACCOUNTS",
@@ -124,7 +124,7 @@ async def test_an_account_sees_what_show_would_tell_it_and_no_more(admin, ana):
 
 
 def test_the_manual_runs_and_names_every_table(tmp_path):
-    name = "docs/system-tables.md"
+    name = "system-tables"
     with rowtide.connect(tmp_path / "data") as db:
         assert tuples(db.execute(examples(name, "sql"))) == [("sites", "secondary", "no worker", 2)]
         columns = db.latest("FROM system.producers").columns

@@ -1,9 +1,5 @@
 """The grants that the manual gives a scheduler."""
 
-import re
-from pathlib import Path
+from tests.manual import blocks
 
-PROJECT = Path(__file__).parents[3]
-[SCHEDULER] = re.findall(
-    r"^```sql\n(.*?)^```", (PROJECT / "docs/admission.md").read_text(), re.DOTALL | re.MULTILINE
-)[:1]
+SCHEDULER = blocks("admit-jobs", "sql")[0]

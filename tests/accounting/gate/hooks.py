@@ -13,7 +13,7 @@ from unittest import mock
 
 import pytest
 
-from tests.accounting.gate.granting import PROJECT
+from tests.manual import PROJECT
 from tests.support import require
 
 SHIPPED = PROJECT / "deploy/schedulers"

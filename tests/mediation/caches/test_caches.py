@@ -5,7 +5,6 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -15,6 +14,7 @@ import rowtide.aio
 from rowtide.mediation.caches.options import CacheOptions
 from rowtide.mediation.caches.pages import paged, pages_within, unpacked
 from rowtide.predicates import Predicate, Values
+from tests.manual import PAGES
 from tests.mediation.caches.helpers import ROWS, Hospital, ask, verdict
 from tests.mediation.sources import chosen, tuples
 from tests.support import eventually
@@ -285,7 +285,7 @@ async def test_mistakes_are_refused_by_name(db, hospital):
 
 
 def test_the_page_on_caches_runs(url, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/caches.md").read_text()
+    page = PAGES["cache-a-foreign-table"].read_text()
     (source := Hospital(tmp_path / "hospital.db"))("ALTER TABLE t RENAME TO patient")
     monkeypatch.setenv("HOSPITAL_URL", f"sqlite:///{source.path}")
     with rowtide.connect(url) as db:
