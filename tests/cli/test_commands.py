@@ -78,6 +78,7 @@ def test_a_refused_create_leaves_no_table(local):
         (["sql", "SELEC 1"], "Syntax error|not supported"),
         pytest.param(["sql", "SELECT 1", "--kind", "eventual"], "latest", marks=pytest.mark.direct),
         (["sql", "SELECT 1", "--since", "soon"], "length of time"),
+        pytest.param(["sql", "SUBSCRIBE FROM t", "--format", "json"], "jsonl", marks=pytest.mark.direct),
         (["publish", "t", "missing.csv", "--create"], "missing.csv"),
         (["publish", "t", "-"], "--create"),
         (["publish", "t", "-", "--create", "--key", "cod"], "Did you mean code"),
@@ -120,6 +121,8 @@ def test_text_stays_text_in_every_format(local):
             for row in csv.DictReader(io.StringIO(local("sql", "FROM t", "--format", "csv", *options).stdout))
         ]
 
+    assert json.loads(local("sql", "FROM t", "--format", "json").stdout) == local.rows("FROM t")
+    assert json.loads(local("sql", "FROM t LIMIT 0", "--format", "json").stdout) == []
     assert csv_texts() == ["'=1+1", "-5", "'@x", *texts[3:6], ""]
     assert csv_texts("--exact") == [*texts[:6], ""]
     assert local("sql", "FROM t OFFSET 3").stdout.splitlines() == [

@@ -6,8 +6,8 @@ import pytest
 import typer.testing
 
 import rowtide.aio
-from rowtide.errors import SettingsError
 from rowtide_app.cli import app
+from rowtide_app.cli.common import UsageError
 from rowtide_app.demo.hosting import if_free
 from rowtide_app.demo.scenario import Scenario
 from rowtide_app.http.endpoint import Endpoint
@@ -68,5 +68,5 @@ def test_a_port_that_is_taken_gives_way_to_any():
 
 @pytest.mark.parametrize("duration", ["soon", "-5", "", "nan"])
 def test_a_duration_must_be_a_length_of_time(duration):
-    with pytest.raises(SettingsError, match="--duration takes a length of time"):
+    with pytest.raises(UsageError, match=r"--duration: .* is not a length of time"):
         typer.testing.CliRunner().invoke(app, ["demo", "--duration", duration], catch_exceptions=False)

@@ -136,7 +136,7 @@ def test_patterns_fill_tables_and_what_does_not_fit_blocks_nothing(wrapper, fold
 )
 def test_a_mistaken_pattern_is_refused_before_the_job_runs(wrapper, options, message):
     done = wrapper.run(*options, "--", "echo", "ran")
-    assert (done.returncode, done.stdout) == (1, b"")
+    assert (done.returncode, done.stdout) == (2, b"")
     assert message in done.stderr
 
 

@@ -30,9 +30,9 @@ from rowtide_app.cli import (
     token,
     worker,
 )
-from rowtide_app.cli.common import Target, say
+from rowtide_app.cli.common import Target, group, say
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+app = group("Many publishers, one live SQL database.")
 app.command()(sql.sql)
 app.command()(publish.publish)
 app.command()(discover.discover)
@@ -63,22 +63,28 @@ def choose_target(
         str | None,
         typer.Option(
             envvar="ROWTIDE_URL",
+            metavar="URL",
             help="A folder, kafka://host:9092 or https://host:8470. Default: ./rowtide-data",
         ),
     ] = None,
-    database: Annotated[str | None, typer.Option(help="Where bare table names are. Default: main")] = None,
+    database: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where bare table names are. Default: main")
+    ] = None,
     token_file: Annotated[
         Path | None,
         typer.Option(
-            envvar="ROWTIDE_TOKEN_FILE", help="Holds the token for a server. Default: ROWTIDE_TOKEN"
+            envvar="ROWTIDE_TOKEN_FILE",
+            metavar="FILE",
+            help="Holds the token for a server. Default: ROWTIDE_TOKEN",
         ),
     ] = None,
-    account: Annotated[str | None, typer.Option(help="Which of a credential's accounts to use.")] = None,
+    account: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of a credential's accounts to use.")
+    ] = None,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Many publishers, one live SQL database."""
     context.obj = Target(url, database, account, token_file)
 
 
@@ -99,10 +105,10 @@ def main() -> None:
         message = error.format_message().replace(": Value error, ", ": ")
         if early := re.match(r"No such option\W+?(--(?:url|database|token-file|account))(?![\w-])", message):
             message = f"{early[1]} goes before the command, as in: rowtide {early[1]} VALUE COMMAND"
-        print(
-            message if message.startswith("Usage:") else f"Error: {message.rstrip('.')}. See --help.",
-            file=sys.stderr,
-        )
+        if message.startswith("Usage:"):
+            print(message, file=sys.stderr)
+        else:
+            say(f"Error: {' '.join(message.split()).rstrip('.')}. See --help.")
         status = 2
     except (KeyboardInterrupt, typer.Abort):
         status = 130

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from rowtide_app.cli.common import Target, counted, say
+from rowtide_app.cli.common import Target, counted, say, warn
 from rowtide_app.cli.daemons import cancel_on_sigterm
 
 if TYPE_CHECKING:
@@ -22,14 +22,13 @@ def backup(
     context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]
 ) -> None:
     """Copy the whole log into one file, as it stands at one moment. It may be in use."""
-    from rich.filesize import decimal
+    from rowtide.settings import shown_size
 
     target: Target = context.obj
     taken = _run(_back_up(target.log_settings("A backup"), file))
-    for warning in taken.warnings:
-        say(f"Warning: {warning}")
+    warn(taken.warnings)
     pause = f" Writers waited up to {max(taken.paused_seconds, 0.1):.1f} s." if taken.paused_seconds else ""
-    say(f"Backed up {counted(taken.tables, 'table')} to {file}, in {decimal(file.stat().st_size)}.{pause}")
+    say(f"Backed up {counted(taken.tables, 'table')} to {file}, in {shown_size(file.stat().st_size)}.{pause}")
 
 
 def restore(
@@ -49,8 +48,7 @@ def restore(
     target: Target = context.obj
     settings, urls = target.log_settings("A restore"), {"data": catalog_url} if catalog_url else {}
     restored = _run(restore(settings, file, archive_url=archive_url, database_urls=urls))
-    for warning in restored.warnings:
-        say(f"Warning: {warning}")
+    warn(restored.warnings)
     say(f"Restored {counted(restored.tables, 'table')} as of {restored.taken_at:%Y-%m-%d %H:%M:%S} UTC.")
     if restored.paused:
         say("Sources and sinks are paused. Once the original has stopped for good, start them with:")

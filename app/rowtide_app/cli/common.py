@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
@@ -60,13 +60,36 @@ class Target(NamedTuple):
 class Format(StrEnum):
     table = "table"
     csv = "csv"
+    json = "json"
     jsonl = "jsonl"
 
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How rows are printed.")]
 ExactOption = Annotated[bool, typer.Option("--exact", help="In CSV, leave text that looks like a formula.")]
-LimitOption = Annotated[int | None, typer.Option(min=0, help="Stop after this many rows.")]
-TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="table, or database.table")]
+LimitOption = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many rows.")]
+TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="The table, or database.table.")]
+
+
+class UsageError(typer.TyperException):
+    """Options that are malformed, are missing, or do not go together."""
+
+
+def group(help: str) -> typer.Typer:
+    return typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, help=help)
+
+
+def duration(flag: str, text: str) -> timedelta:
+    from rowtide_schemas.durations import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def seconds(flag: str, text: str) -> float:
+    """How long to wait. Here alone a bare number is seconds, since mistaking its unit loses nothing."""
+    return duration(flag, f"{text}s" if text.replace(".", "", 1).isdigit() else text).total_seconds()
 
 
 def printable(text: str) -> str:
@@ -77,6 +100,11 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Progress, warnings and errors, which stay out of the results."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}")
 
 
 def spelt(value: Any) -> str:

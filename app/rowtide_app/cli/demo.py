@@ -11,8 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rowtide.errors import SettingsError
-from rowtide_app.cli.common import say
+from rowtide_app.cli.common import say, seconds
 from rowtide_app.cli.daemons import calm_the_collector, choose_allocator, log_to_stderr
 from rowtide_app.demo.welcome import welcome
 
@@ -20,14 +19,17 @@ from rowtide_app.demo.welcome import welcome
 def demo(
     context: typer.Context,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Default: 8470, or any free one if that is taken.")
+        int | None,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port to listen on. Default: 8470, or any free one"
+        ),
     ] = None,
     duration: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Stop after this long, as in 90 (seconds) or 10m.")
+        str | None, typer.Option(metavar="DURATION", help="Stop after this long, as in 90 (seconds) or 10m.")
     ] = None,
 ) -> None:
     """Serve a simulated grid and this machine's real load, live, from a temporary folder."""
-    seconds = None if duration is None else _seconds(duration)
+    length = None if duration is None else seconds("--duration", duration)
     stop = _Stop()
     if context.obj.url:
         say("The demo has a temporary folder of its own, and leaves your URL alone.")
@@ -42,18 +44,7 @@ def demo(
 
     log_to_stderr()
     with tempfile.TemporaryDirectory(prefix="rowtide-demo-") as folder:
-        uvloop.run(stop.ends(hosting.run(Path(folder), port, seconds, _greet)))
-
-
-def _seconds(duration: str) -> float:
-    from rowtide_schemas.durations import parse_duration
-
-    try:
-        return parse_duration(f"{duration}s" if duration[-1:].isdigit() else duration).total_seconds()
-    except ValueError:
-        raise SettingsError(
-            f"--duration takes a length of time, as in 90 or 10m, not {duration!r}."
-        ) from None
+        uvloop.run(stop.ends(hosting.run(Path(folder), port, length, _greet)))
 
 
 def _greet(url: str, token_file: Path) -> None:

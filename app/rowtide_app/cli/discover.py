@@ -22,7 +22,8 @@ def discover(
     sql: Annotated[bool, typer.Option("--sql", help="Print a CREATE FOREIGN TABLE for each.")] = False,
     register: Annotated[bool, typer.Option("--register", help="Make a foreign table of each.")] = False,
     token: Annotated[
-        str | None, typer.Option(metavar="REFERENCE", help="Another Rowtide's, as env:NAME or file:/PATH.")
+        str | None,
+        typer.Option(metavar="REFERENCE", help="Another Rowtide's token, as env:NAME or file:/PATH."),
     ] = None,
     ca_file: Annotated[
         str | None, typer.Option(metavar="FILE", help="The authority of another Rowtide's certificate.")

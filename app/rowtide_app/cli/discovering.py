@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import rowtide
 from rowtide_app.cli.common import Format, printable, say
-from rowtide_app.cli.printing import printer
+from rowtide_app.cli.printing import print_rows
 from rowtide_connectors.foreign.discovery import Discovered
 
 
@@ -20,7 +20,7 @@ def print_list(tables: Sequence[Discovered], format: Format) -> None:
         }
         for table in tables
     ]
-    printer(format, ["name", "columns", "key", "problem"]).print(rows)
+    print_rows(rows, ["name", "columns", "key", "problem"], format)
 
 
 def print_statements(tables: Sequence[Discovered]) -> None:

@@ -1,16 +1,16 @@
-"""Prints rows as they come, as an aligned table, CSV or JSON Lines."""
+"""Prints rows as they come, as an aligned table, CSV, JSON or JSON Lines."""
 
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any, Protocol
 
 from rich.cells import cell_len
 
 import rowtide
 from rowtide.output import Row
-from rowtide_app.cli.common import Format, printable, say, spelt
+from rowtide_app.cli.common import Format, printable, say, spelt, warn
 from rowtide_app.formats import CsvLines, as_json, as_text
 
 _ROWS_AT_ONCE = 1000
@@ -72,7 +72,7 @@ class CsvPrinter:
         said = self._csv.guarded
         sys.stdout.writelines(map(self._csv.line, lines))
         if self._csv.guarded and not said:
-            say("A ' was put before text that spreadsheets run as a formula. --exact leaves it alone.")
+            say("A ' was put before text that spreadsheets run as a formula. JSON, or sql --exact, has none.")
 
 
 class JsonPrinter:
@@ -80,18 +80,52 @@ class JsonPrinter:
         sys.stdout.writelines(as_json(row) + "\n" for row in rows)
 
 
-def printer(format: Format, columns: Sequence[str], *, exact: bool = False) -> Printer:
-    if format is Format.table:
-        return TablePrinter(columns)
-    return CsvPrinter(columns, exact=exact) if format is Format.csv else JsonPrinter()
+class JsonArrayPrinter:
+    """Whoever has given it the last row closes the bracket."""
+
+    def __init__(self) -> None:
+        self._separators = chain(["\n"], repeat(",\n"))
+        sys.stdout.write("[")
+
+    def print(self, rows: Sequence[Row]) -> None:
+        sys.stdout.writelines(next(self._separators) + as_json(row) for row in rows)
+
+
+def printer(
+    format: Format, columns: Sequence[str], *, exact: bool = False, readable: bool = False
+) -> Printer:
+    match format:
+        case Format.table:
+            return ReadablePrinter(columns) if readable else TablePrinter(columns)
+        case Format.csv:
+            return CsvPrinter(columns, exact=exact)
+        case Format.json:
+            return JsonArrayPrinter()
+        case Format.jsonl:
+            return JsonPrinter()
+
+
+def print_rows(
+    rows: Iterable[Row],
+    columns: Sequence[str],
+    format: Format,
+    *,
+    exact: bool = False,
+    readable: bool = False,
+) -> None:
+    """With `readable`, a table's cells are spelt for people rather than as SQL has them."""
+    rest = iter(rows)
+    first = list(islice(rest, _ROWS_AT_ONCE))
+    output = printer(format, columns, exact=exact, readable=readable)
+    output.print(first)
+    while some := list(islice(rest, _ROWS_AT_ONCE)):
+        output.print(some)
+    if format is Format.json:
+        print("\n]")
+    sys.stdout.flush()
 
 
 def print_result(result: "rowtide.Result", format: Format, *, exact: bool = False) -> None:
-    for warning in result.warnings:
-        say(f"Warning: {warning}")
+    warn(result.warnings)
     if result.columns:
-        output, rows = printer(format, result.columns, exact=exact), iter(result)
-        output.print(list(islice(rows, _ROWS_AT_ONCE)))
-        while some := list(islice(rows, _ROWS_AT_ONCE)):
-            output.print(some)
-        sys.stdout.flush()
+        print_rows(result, result.columns, format, exact=exact)

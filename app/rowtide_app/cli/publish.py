@@ -16,7 +16,7 @@ class OnError(StrEnum):
 def publish(
     context: typer.Context,
     table: TableArgument,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, or - for standard input.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, or - for standard input.")],
     create: Annotated[
         bool, typer.Option("--create", help="Make the table from the files, if it is missing.")
     ] = False,
@@ -25,16 +25,33 @@ def publish(
     ] = None,
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="The event time column.")] = None,
     on_error: Annotated[
-        OnError, typer.Option(help="Refuse everything for one bad row, or keep bad rows in suspense.")
+        OnError,
+        typer.Option(
+            case_sensitive=False, help="Refuse everything for one bad row, or keep bad rows in suspense."
+        ),
     ] = OnError.refuse,
-    format: Annotated[str | None, typer.Option(help="csv, tsv, json, jsonl, xml, parquet or avro.")] = None,
-    delimiter: Annotated[
-        str | None, typer.Option(help="The character between the cells of a CSV file.")
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FORMAT",
+            help="One of csv, tsv, json, jsonl, xml, parquet and avro. Default: by the content",
+        ),
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="The text encoding, if it is not UTF-8.")] = None,
-    date_order: Annotated[str | None, typer.Option(help="dmy or mdy, for dates such as 01/02/2026.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="point or comma, for numbers such as 1.234.")] = None,
-    element: Annotated[str | None, typer.Option(help="The XML element that is a row.")] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="CHARACTER", help="The character between the cells of a CSV file.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The text encoding, if it is not UTF-8.")
+    ] = None,
+    date_order: Annotated[
+        str | None, typer.Option(metavar="dmy|mdy", help="How to read dates such as 01/02/2026.")
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar="point|comma", help="The decimal mark, for numbers such as 1.234.")
+    ] = None,
+    element: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The XML element that is a row.")
+    ] = None,
 ) -> None:
     """Publish CSV, TSV, JSON, JSON Lines, XML, Parquet or Avro files, gzipped or not."""
     from rowtide_app.cli.loading import Shape, load_files

@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
-from rowtide_app.cli.common import Format, FormatOption, Target, counted, say
+from rowtide_app.cli.common import Format, FormatOption, Target, counted, group, say
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check the copies that sinks keep.")
+app = group("Check the copies that sinks keep.")
 
 
 @app.command()
 def verify(
     context: typer.Context,
-    sink: Annotated[str, typer.Argument(metavar="SINK")],
+    sink: Annotated[str, typer.Argument(metavar="SINK", help="The sink that keeps the copy.")],
     repair: Annotated[
         bool, typer.Option("--repair", help="Have the sink mend them, and compare again.")
     ] = False,

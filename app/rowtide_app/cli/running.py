@@ -12,7 +12,7 @@ from rowtide.backend import OneTimeKind
 from rowtide.output import Row
 from rowtide.sql.dialect import Subscribe, parse
 from rowtide.sql.plan import is_query
-from rowtide_app.cli.common import Format, say
+from rowtide_app.cli.common import Format, UsageError, say, warn
 from rowtide_app.cli.printing import print_result, printer
 from rowtide_app.cli.sql import Kind
 
@@ -38,10 +38,14 @@ class Options(NamedTuple):
 def run_script(db: "rowtide.Connection", script: str, options: Options) -> None:
     for text, tree, _ in parse(script):
         if isinstance(tree, Subscribe) or (options.kind is Kind.continuous and is_query(tree)):
+            if options.format is Format.json:
+                raise UsageError(
+                    "A JSON array must end, and a continuous query does not. Use the format jsonl."
+                )
             with db.continuous(text, since=options.since, resume=options.resume) as subscription:
                 _follow(subscription, options)
         elif options.resume and is_query(tree):
-            raise rowtide.QueryError("--resume is for continuous queries. Add --kind continuous.")
+            raise UsageError("--resume is for continuous queries. Add --kind continuous.")
         else:
             result = db.execute(
                 text,
@@ -55,8 +59,7 @@ def run_script(db: "rowtide.Connection", script: str, options: Options) -> None:
 
 
 def _follow(subscription: "rowtide.Subscription", options: Options) -> None:
-    for warning in subscription.warnings:
-        say(f"Warning: {warning}")
+    warn(subscription.warnings)
     token, remaining = subscription.token, options.limit
     output = _ChangePrinter(options)
     try:

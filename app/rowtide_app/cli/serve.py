@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rowtide.errors import Error, SettingsError
-from rowtide_app.cli.common import Target, say
+from rowtide.errors import Error
+from rowtide_app.cli.common import Target, UsageError, say
 from rowtide_app.cli.daemons import calm_the_collector, cancel_on_sigterm, choose_allocator, log_to_stderr
 
 if TYPE_CHECKING:
@@ -25,27 +25,33 @@ def _setting(name: str, help: str, metavar: str | None = None) -> Any:
 
 def serve(
     context: typer.Context,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8470,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any that is free."),
+    ] = 8470,
     no_worker: Annotated[
         bool, typer.Option("--no-worker", help="Leave the agents to other workers.")
     ] = False,
     tls_cert: Annotated[Path | None, _setting("tls-cert", "The server's certificate chain.", "FILE")] = None,
-    tls_key: Annotated[Path | None, _setting("tls-key", "Its private key.", "FILE")] = None,
+    tls_key: Annotated[Path | None, _setting("tls-key", "The private key of --tls-cert.", "FILE")] = None,
     client_ca: Annotated[
         Path | None, _setting("client-ca", "Accept client certificates from these authorities.", "FILE")
     ] = None,
     behind_proxy: Annotated[
-        list[str] | None, _setting("behind-proxy", "A proxy that terminates TLS. May be repeated.", "NETWORK")
+        list[str] | None,
+        _setting("behind-proxy", "A proxy that terminates TLS. It can be repeated.", "NETWORK"),
     ] = None,
     private_network: Annotated[
         bool, _setting("private-network", "Serve with no TLS, since nobody else can reach this network.")
     ] = False,
     oidc_issuer: Annotated[str | None, _setting("oidc-issuer", "Accept this issuer's tokens.", "URL")] = None,
     oidc_audience: Annotated[
-        str | None, _setting("oidc-audience", "The audience that they must name.")
+        str | None, _setting("oidc-audience", "The audience that the issuer's tokens must name.", "NAME")
     ] = None,
-    oidc_groups_claim: Annotated[str, _setting("oidc-groups-claim", "Where they list groups.")] = "groups",
+    oidc_groups_claim: Annotated[
+        str, _setting("oidc-groups-claim", "The claim in which they list groups.", "NAME")
+    ] = "groups",
     admin_token_file: Annotated[
         Path | None, _setting("admin-token-file", "Where the first start puts the admin's token.", "FILE")
     ] = None,
@@ -59,7 +65,7 @@ def serve(
     Limits come from the environment, as in ROWTIDE_MAX_BODY_SIZE=1GiB.
     """
     if bool(oidc_issuer) != bool(oidc_audience):
-        raise SettingsError("Give both --oidc-issuer and --oidc-audience, or neither.")
+        raise UsageError("Give both --oidc-issuer and --oidc-audience, or neither.")
     target: Target = context.obj
     settings = target.log_settings("A server")
 

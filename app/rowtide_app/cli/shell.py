@@ -15,7 +15,7 @@ import rowtide
 from rowtide.clock import since_micros
 from rowtide.sql.dialect import is_complete, quote
 from rowtide.tolerance import Tolerance
-from rowtide_app.cli.common import Format, say
+from rowtide_app.cli.common import Format, UsageError, say
 from rowtide_app.cli.running import Options, run_script
 from rowtide_app.cli.sql import Kind
 
@@ -25,7 +25,7 @@ End each statement with a semicolon. Tab completes, and the arrow keys and Ctrl-
   .since 10m|off                           only tuples this recent
   .staleness 10m|off                       how far behind a copy that answers may be
   .partial on|off                          do without a source that is down
-  .format table|csv|jsonl                  how rows are printed
+  .format table|csv|json|jsonl             how rows are printed
   .quit                                    or Ctrl-D"""
 
 _KEYWORDS = """
@@ -77,7 +77,7 @@ class Shell:
                     self._set(*line.rstrip(";").partition(" ")[::2])
                 else:
                     run_script(self._db, line, self._options)
-            except rowtide.Error as error:
+            except (rowtide.Error, UsageError) as error:
                 say(f"Error: {error}")
             except KeyboardInterrupt:
                 continue

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from rowtide_app.cli.common import Format, FormatOption, Target, counted, say
+from rowtide_app.cli.common import Format, FormatOption, Target, counted, group, say
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and send what jobs left unsent.")
+app = group("See and send what jobs left unsent.")
 
 
 @app.command("list")
@@ -28,7 +28,7 @@ def send(
     context: typer.Context,
     folders: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FOLDER]...", help="As `list` gives it, whatever its rows were meant for."),
+        typer.Argument(metavar="FOLDER", help="A folder as list gives it, whatever its rows were meant for."),
     ] = None,
     allow_repeats: Annotated[
         bool, typer.Option("--allow-repeats", help="Also send what may have arrived over 7 days ago.")

@@ -20,13 +20,15 @@ class Kind(StrEnum):
 def sql(
     context: typer.Context,
     statement: Annotated[
-        str | None, typer.Argument(help="One or more statements. Default: standard input.")
+        str | None,
+        typer.Argument(metavar="STATEMENT", help="One or more statements. Default: standard input"),
     ] = None,
     kind: Annotated[
         Kind, typer.Option(case_sensitive=False, help="What a bare table name means.")
     ] = Kind.latest,
     since: Annotated[
-        str | None, typer.Option(help="Only tuples this recent, such as 10m or 2026-03-01.")
+        str | None,
+        typer.Option(metavar="DURATION|TIME", help="Only tuples this recent, such as 10m or 2026-03-01."),
     ] = None,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
@@ -37,7 +39,8 @@ def sql(
         str | None, typer.Option(metavar="TOKEN", help="Go on with a continuous query.")
     ] = None,
     max_staleness: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Let a copy answer if it is at most this far behind.")
+        str | None,
+        typer.Option(metavar="DURATION", help="Let a copy answer if it is at most this far behind."),
     ] = None,
     allow_partial: Annotated[
         bool, typer.Option("--allow-partial", help="Warn of a source that is down, and do without it.")

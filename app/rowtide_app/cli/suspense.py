@@ -5,12 +5,21 @@ from typing import Annotated
 
 import typer
 
-from rowtide.errors import InputError
-from rowtide_app.cli.common import Format, FormatOption, LimitOption, TableArgument, Target, counted, say
+from rowtide_app.cli.common import (
+    Format,
+    FormatOption,
+    LimitOption,
+    TableArgument,
+    Target,
+    UsageError,
+    counted,
+    group,
+    say,
+)
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and settle what could not be used.")
+app = group("See and settle what could not be used.")
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Entries, as `list` names them.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Entries, as list names them.")]
 
 
 @app.command("list")
@@ -18,12 +27,14 @@ def list_entries(
     context: typer.Context,
     table: Annotated[
         str | None,
-        typer.Argument(metavar="[TABLE]", help="Default: a count for each table, in every database."),
+        typer.Argument(
+            metavar="TABLE", help="Whose entries to list. Default: a count for each table, in every database"
+        ),
     ] = None,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """List a table's entries. CSV and JSON Lines include their bytes."""
+    """List a table's entries. CSV and JSON include their bytes."""
     from rowtide.errors import Forbidden
     from rowtide.results import Result
     from rowtide.sql.dialect import quote, table_name
@@ -72,6 +83,6 @@ def discard(
 ) -> None:
     """Give up on entries."""
     if bool(ids) == everything:
-        raise InputError("Name the entries to discard, or give --all.")
+        raise UsageError("Name the entries to discard, or give --all.")
     with context.obj.connect() as db:
         say(f"Discarded {counted(db.discard_suspense(table, ids or None), 'entry', 'entries')}.")

@@ -5,17 +5,19 @@ from typing import Annotated
 import typer
 
 from rowtide.errors import AlreadyExists
-from rowtide_app.cli.common import Format, FormatOption, Target, say
+from rowtide_app.cli.common import Format, FormatOption, Target, group, say
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, list and revoke access tokens.")
+app = group("Make, list and revoke access tokens.")
 
 
 @app.command()
 def create(
     context: typer.Context,
-    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="Made as a user if it is missing.")],
+    account: Annotated[
+        str, typer.Argument(metavar="ACCOUNT", help="Whose it is. A missing account is made as a user.")
+    ],
     admin: Annotated[bool, typer.Option("--admin", help="Make the new account an admin.")] = False,
-    expires: Annotated[str, typer.Option(help="How long the token lasts.")] = "90d",
+    expires: Annotated[str, typer.Option(metavar="DURATION", help="How long the token lasts.")] = "90d",
 ) -> None:
     """Print a new token, which cannot be shown again."""
     from rowtide.access.tokens import parse_lifetime
@@ -52,7 +54,7 @@ def list_tokens(context: typer.Context, format: FormatOption = Format.table) -> 
 @app.command()
 def revoke(
     context: typer.Context,
-    id: Annotated[str, typer.Argument(metavar="ID", help="As `list` gives it, or the whole token.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="Its id as list gives it, or the whole token.")],
 ) -> None:
     """End a token at once, on every server."""
     from rowtide.access.tokens import id_of

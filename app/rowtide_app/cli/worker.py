@@ -28,9 +28,11 @@ def worker(
         typer.Option(metavar="MODULE:APP", help="Run this Faust app, and not the built-in agents."),
     ] = None,
     metrics_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics on this port.")
+        int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this port.")
     ] = None,
-    metrics_host: Annotated[str, typer.Option(help="The address that metrics are served on.")] = "127.0.0.1",
+    metrics_host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address that metrics are served on.")
+    ] = "127.0.0.1",
 ) -> None:
     """Keep views and compacted topics, fill suspense and trim history. Start more to scale out."""
     import uvloop
