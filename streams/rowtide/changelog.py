@@ -1,7 +1,6 @@
 """An agent's changelog: a compacted topic of each task's state, and the checkpoint that it goes with."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtide.arrays import Integers, binary
-from rowtide.errors import FormatTooNew, PositionLost
+from rowtide.errors import PositionLost
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Batch, Log, Partition, Records, read_span
 from rowtide.log.leaps import rewound
 from rowtide_schemas.arrays import flags
@@ -71,7 +71,7 @@ class StateChanges(NamedTuple):
     """By `checkpoint_name`."""
 
     def records(self, partition: Partition) -> Records:
-        checkpoint = json.dumps({"format": FORMAT, "inputs": self.checkpoints}).encode()
+        checkpoint = dump_versioned({"inputs": self.checkpoints}, FORMAT)
         keys = pc.binary_replace_slice(self.keys, 0, 0, _STATE_PREFIX)
         return Records(
             partition,
@@ -117,9 +117,5 @@ class StateEntry:
 
 
 def _parse_checkpoints(content: bytes) -> dict[str, Checkpoint]:
-    stored = json.loads(content)
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A changelog has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
+    stored = load_versioned("A changelog", content, FORMAT)
     return {name: Checkpoint(*checkpoint) for name, checkpoint in stored["inputs"].items()}

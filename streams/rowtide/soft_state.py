@@ -1,7 +1,6 @@
 """What running processes keep saying of themselves in a compacted topic, and what is read back of it."""
 
 import asyncio
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from rowtide.arrays import binary
-from rowtide.errors import FormatTooNew, LogError, PositionLost, TopicGone
+from rowtide.errors import LogError, PositionLost, TopicGone
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, Partition, Records, TopicSpec, read_span
 from rowtide.log_clock import LogClock
 from rowtide.looks import Looks
@@ -52,12 +52,7 @@ class SoftState(ABC):
 
     async def _write(self, heartbeats: Mapping[str, Mapping[str, Any] | None]) -> None:
         keys = binary([key.encode() for key in heartbeats])
-        values = binary(
-            [
-                json.dumps({"format": FORMAT, **each}).encode() if each else None
-                for each in heartbeats.values()
-            ]
-        )
+        values = binary([dump_versioned(each, FORMAT) if each else None for each in heartbeats.values()])
         partition = await self._find() or Partition((await self._log.create_topics([self._topic]))[0], 0)
         try:
             await self._log.append([Records(partition, values, keys)], atomic=False)
@@ -104,13 +99,5 @@ class SoftState(ABC):
         # Most heartbeats repeat an earlier one, and only the last of those matters.
         rows = dict(zip(records, range(len(keys)), strict=True))
         for (key, content), row in sorted(rows.items(), key=lambda each: each[1]):
-            self._hear(key.decode(), None if content is None else _parse(content), times[row])
-
-
-def _parse(content: bytes) -> dict[str, Any]:
-    stored: dict[str, Any] = json.loads(content)
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A heartbeat has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return stored
+            heartbeat = None if content is None else load_versioned("A heartbeat", content, FORMAT)
+            self._hear(key.decode(), heartbeat, times[row])

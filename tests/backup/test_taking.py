@@ -143,7 +143,7 @@ async def test_mistakes_are_refused_by_name(old, file, tmp_path, monkeypatch):
         ("old", "backup", "in use"),
         ("new", "missing", "no file"),
         ("new", "short", "is damaged"),
-        ("new", "later", "later Rowtide"),
+        ("new", "later", "has format 2"),
     ]:
         with pytest.raises(rowtide.Error, match=cause):
             await restore(Settings.load(url=str(tmp_path / url)), tmp_path / path)

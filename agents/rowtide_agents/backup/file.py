@@ -13,7 +13,8 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import pyarrow as pa
 
 from rowtide.disk import sync
-from rowtide.errors import AlreadyExists, FormatTooNew, InputError
+from rowtide.errors import AlreadyExists, InputError
+from rowtide.formats import require_format
 from rowtide.log import Batch
 from rowtide.log.restored import OriginalRecords
 from rowtide_agents.backup.contents import FORMAT, Contents
@@ -70,8 +71,7 @@ class BackupReader:
     def contents(self) -> Contents:
         with _as_damage(self._path):
             stored = json.loads(self._members.read(_CONTENTS))
-            if stored["format"] > FORMAT:
-                raise FormatTooNew(f"{self._path} was made by a later Rowtide. Upgrade this one.")
+            require_format(str(self._path), stored["format"], FORMAT)
             return Contents.model_validate(stored)
 
     def piece(self, name: str) -> OriginalRecords:

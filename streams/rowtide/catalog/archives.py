@@ -12,6 +12,7 @@ from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.table import Table, table_key
 from rowtide.clock import micros
 from rowtide.errors import AlreadyExists, NotFound, QueryError, SchemaError, TableChanged
+from rowtide.formats import load_model, require_known_fields
 from rowtide.log import Log, Topic, TopicSpec
 from rowtide.references import REFERENCE
 from rowtide_schemas.compatibility import sources_of
@@ -86,9 +87,11 @@ class Archive(NamedTuple):
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Self:
-        fields = {name: stored[name] for name in cls._fields if name in stored}
+        what, fields = f"The archive {stored['name']}", dict(stored)
+        del fields["state"]
+        require_known_fields(what, fields, cls._fields)
         fields["table_name"] = TableName(*stored["table_name"])
-        fields["options"] = ArchiveOptions.model_validate(stored["options"])
+        fields["options"] = load_model(what, ArchiveOptions, stored["options"])
         fields["topic"] = stored["topic"] and Topic(*stored["topic"])
         return cls(**fields)
 

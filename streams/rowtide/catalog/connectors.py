@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.table import Table, belongings_prefix, table_key
 from rowtide.errors import AlreadyExists, NotFound, QueryError, SchemaError, TableChanged
+from rowtide.formats import require_known_fields
 from rowtide.log import Log, Topic, TopicSpec
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.table import TableDefinition, TableName
@@ -51,7 +52,8 @@ class Connector(NamedTuple):
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Self:
-        fields = {name: stored[name] for name in cls._fields if name in stored}
+        require_known_fields(f"The {stored['role']} {stored['name']}", stored, cls._fields)
+        fields = dict(stored)
         if stored["reading"]:
             query, table_id, name, columns, topic, starts = stored["reading"]
             fields["reading"] = Reading(query, table_id, TableName(*name), columns, Topic(*topic), starts)

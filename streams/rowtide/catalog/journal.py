@@ -2,6 +2,8 @@
 
 A record proposes new values, and names the versions that it expects. Every reader replays the same
 records in the same order and only compares versions, so all of them reach the same verdicts.
+
+Objects of an unknown kind are kept and ignored. A release that adds one which others must heed raises FORMAT.
 """
 
 import json
@@ -12,7 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from rowtide.arrays import binary
-from rowtide.errors import FormatTooNew, PositionLost
+from rowtide.errors import PositionLost
+from rowtide.formats import dump_versioned, require_format
 from rowtide.log import Log, Partition, Records, TopicSpec, read_span
 from rowtide.looks import Looks
 
@@ -121,10 +124,10 @@ class Journal:
 
     async def _propose(self, draft: Draft) -> bool:
         identity = uuid.uuid4().hex
-        record = {"format": FORMAT, "id": identity, "expect": draft.expected, "set": draft.values}
+        record = dump_versioned({"id": identity, "expect": draft.expected, "set": draft.values}, FORMAT)
         self._awaited[identity] = False
         try:
-            await self._log.append([Records(self._partition, binary([json.dumps(record).encode()]))])
+            await self._log.append([Records(self._partition, binary([record]))])
             await self.refresh()
             return self._awaited[identity]
         finally:
@@ -152,13 +155,11 @@ def _parse(content: bytes | None) -> Mapping[str, Any] | None:
     """None for a stray record that some other program wrote."""
     try:
         record = json.loads(content or b"")
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     match record:
         case {"format": int(format)} if format > FORMAT:
-            raise FormatTooNew(
-                f"The catalog has format {format}, and this Rowtide reads {FORMAT}. Upgrade it."
-            )
+            require_format("The catalog", format, FORMAT)
         case {"format": int(), "id": str(), "expect": dict(), "set": dict()}:
             return dict(record)
     return None

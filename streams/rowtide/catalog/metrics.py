@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.table import Table, table_key
-from rowtide.errors import AlreadyExists, FormatTooNew, NotFound, QueryError, TableChanged
+from rowtide.errors import AlreadyExists, NotFound, QueryError, TableChanged
+from rowtide.formats import load_model
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.options import options_of
 from rowtide_schemas.table import TableName
@@ -104,11 +105,7 @@ class MetricEntries:
 
 
 def _load(stored: Mapping[str, Any]) -> Metric:
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A metric has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return Metric.model_validate(stored)
+    return load_model("A metric", Metric, stored, FORMAT)
 
 
 def _key(name: str) -> str:

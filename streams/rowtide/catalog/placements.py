@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.policies import Goal
-from rowtide.errors import FormatTooNew
+from rowtide.formats import load_model
 
 FORMAT = 1
 
@@ -95,8 +95,4 @@ class PlacementEntries:
 
 
 def _load(stored: Mapping[str, Any]) -> Placement:
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A policy's copy has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return Placement.model_validate(stored)
+    return load_model("A policy's copy", Placement, stored, FORMAT)

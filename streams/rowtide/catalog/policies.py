@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field
 
 from rowtide.catalog.archives import PLACE
 from rowtide.catalog.journal import Draft, Journal
-from rowtide.errors import FormatTooNew, NotFound, QueryError
+from rowtide.errors import NotFound, QueryError
+from rowtide.formats import load_model
 from rowtide.placement.hours import Hours
 from rowtide.references import REFERENCE
 from rowtide_schemas.errors import suggestion
@@ -145,11 +146,7 @@ class PolicyEntries:
 
 
 def _load(stored: Mapping[str, Any]) -> Policy:
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A policy has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return Policy.model_validate(stored)
+    return load_model("A policy", Policy, stored, FORMAT)
 
 
 def _key(name: str) -> str:

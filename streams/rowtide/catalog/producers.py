@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.table import Table, table_key
-from rowtide.errors import AlreadyExists, FormatTooNew, NotFound, QueryError
+from rowtide.errors import AlreadyExists, NotFound, QueryError
+from rowtide.formats import load_model
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.table import TableName
 
@@ -169,11 +170,7 @@ class ProducerEntries:
 
 
 def _load(stored: Mapping[str, Any]) -> Producer:
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A producer has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return Producer.model_validate(stored)
+    return load_model("A producer", Producer, stored, FORMAT)
 
 
 def _key(table_id: str, name: str) -> str:

@@ -12,12 +12,16 @@ from rowtide.catalog.journal import Revision
 from rowtide.catalog.registry import Registry
 from rowtide.clock import micros
 from rowtide.errors import QueryError
+from rowtide.formats import load_model, require_known_fields
 from rowtide.log import Topic, TopicSpec
 from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import Check, TableDefinition, TableName, TableOptions
 
 CLOCK_SKEW_SECONDS = 0.25
 """The catalog and a table may be on brokers whose clocks differ."""
+
+_FIELDS = {"id", "state", "topics", "adopted", "database", "name", "view", "foreign"}
+_FIELDS |= {"schema_id", "key", "checks", "computed_defaults", "options"}
 
 
 class TableVersion(NamedTuple):
@@ -202,15 +206,17 @@ def store_definition(definition: TableDefinition, schema_id: int) -> dict[str, A
 
 
 def load_definition(stored: Mapping[str, Any], registry: Registry) -> TableDefinition:
+    name = TableName(stored["database"], stored["name"])
+    require_known_fields(f"The table {name}", stored, _FIELDS)
     return TableDefinition(
-        TableName(stored["database"], stored["name"]),
+        name,
         RecordSchema.parse(registry.text(stored["schema_id"])),
         tuple(stored["key"]),
         tuple(
             Check(check["name"], check["condition"], tuple(check["columns"])) for check in stored["checks"]
         ),
         stored["computed_defaults"],
-        TableOptions.model_validate(stored["options"]),
+        load_model(f"The table {name}", TableOptions, stored["options"]),
         stored.get("view", False),
         stored.get("foreign", False),
     )

@@ -14,6 +14,7 @@ from rowtide.catalog.journal import Draft, Journal
 from rowtide.catalog.registry import Registry
 from rowtide.catalog.table import Table, belongings_prefix, load_definition, table_key
 from rowtide.errors import NotFound, QueryError, SchemaError
+from rowtide.formats import load_model
 from rowtide.log import Log, Topic, TopicSpec
 from rowtide_schemas.table import TableDefinition, TableName
 
@@ -21,7 +22,7 @@ _PREFIX = "generation/"
 _ROLES = ("changelog", "exchange", "draft")
 
 
-class Reading(BaseModel, frozen=True):
+class Reading(BaseModel, frozen=True, extra="forbid"):
     """One way in which a generation reads one table."""
 
     table: TableName
@@ -39,7 +40,7 @@ class Reading(BaseModel, frozen=True):
     """By id, where the topics that it comes through ended at CREATE."""
 
 
-class Recipe(BaseModel, frozen=True):
+class Recipe(BaseModel, frozen=True, extra="forbid"):
     """What one CREATE asks for."""
 
     query: str
@@ -260,7 +261,7 @@ class Views:
             return None
         known = self._generations.get(key)
         if not known or known[0] != version:
-            known = self._generations[key] = version, Generation.model_validate(stored)
+            known = self._generations[key] = version, load_model("A view", Generation, stored)
         return known[1]
 
     def _roles(self, generation: Generation) -> list[str]:

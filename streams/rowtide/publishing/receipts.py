@@ -1,7 +1,6 @@
 """The compacted topic that remembers idempotency keys, and this machine's index of it."""
 
 import asyncio
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from rowtide.arrays import binary
 from rowtide.cache import CacheFile
 from rowtide.changelog import Checkpoint, diverged
-from rowtide.errors import FormatTooNew
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Batch, Log, Partition, Records, TopicSpec, read_span
 
 FILE_NAME = "receipts-1.sqlite"
@@ -52,8 +51,8 @@ class Receipts:
 
     def records(self, notes: Mapping[str, Mapping[str, Any] | None]) -> Records:
         """None removes a note."""
-        values = [note and json.dumps({"format": FORMAT, **note}).encode() for note in notes.values()]
-        return Records(self._partition, binary(values), binary([name.encode() for name in notes]))  # type: ignore[arg-type]
+        values = [dump_versioned(note, FORMAT) if note else None for note in notes.values()]
+        return Records(self._partition, binary(values), binary([name.encode() for name in notes]))
 
     async def about(self, keys: Iterable[str]) -> dict[str, list[Note]]:
         """Each key's notes, with every one that was acknowledged before this call."""
@@ -94,9 +93,4 @@ class Receipts:
 
 
 def _note(name: str, offset: int, content: bytes) -> Note:
-    stored = json.loads(content)
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A receipt has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return Note(name, offset, stored)
+    return Note(name, offset, load_versioned("A receipt", content, FORMAT))

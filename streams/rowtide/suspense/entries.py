@@ -17,11 +17,15 @@ from rowtide.catalog import Table
 from rowtide.catalog.registry import Registry
 from rowtide.clock import now_micros
 from rowtide.errors import NotFound, Refusal, SchemaError
+from rowtide.formats import require_format
 from rowtide.log import Partition, Records
 from rowtide.tuples import Tuples
 from rowtide_schemas import codec
 from rowtide_schemas.resolution import resolve
 from rowtide_schemas.schema import RecordSchema
+
+FORMAT = 1
+"""A later schema that this one cannot read gives a greater one, as its property `rowtide.format`."""
 
 ENTRY = RecordSchema.parse(
     json.dumps(
@@ -142,8 +146,15 @@ def decode(values: pa.Array, registry: Registry) -> list[pa.RecordBatch]:
         # Whatever else has been written to the topic is no entry.
         with suppress(NotFound, SchemaError):
             writer = RecordSchema.parse(registry.text(schema_id))
+            if writer != ENTRY:
+                require_format("An entry of suspense", _format_of(writer), FORMAT)
             entries.append(resolve(codec.decode(values.filter(ids == schema_id), writer)[0], writer, ENTRY))
     return entries
+
+
+def _format_of(schema: RecordSchema) -> int:
+    format = json.loads(schema.text).get("rowtide.format")
+    return format if isinstance(format, int) else FORMAT
 
 
 def records(table: Table, keys: pa.Array, values: pa.Array) -> Records:

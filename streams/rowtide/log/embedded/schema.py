@@ -3,7 +3,8 @@
 import sqlite3
 from pathlib import Path
 
-from rowtide.errors import FormatTooNew, LogError
+from rowtide.errors import LogError
+from rowtide.formats import require_format
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"Rtde")
@@ -82,7 +83,5 @@ def prepare(connection: sqlite3.Connection, path: Path) -> None:
         connection.executescript(_CREATE)
     elif application != APPLICATION_ID:
         raise LogError(f"{path} is not a Rowtide log. Give another folder.")
-    elif version > FORMAT_VERSION:
-        raise FormatTooNew(
-            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade Rowtide."
-        )
+    else:
+        require_format(str(path), version, FORMAT_VERSION)

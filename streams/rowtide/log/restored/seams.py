@@ -1,12 +1,11 @@
 """What a restore leaves in the log, to say how its topics stand for the original's."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from rowtide.errors import FormatTooNew
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log.interface import Log, Partition, Records, Topic
 from rowtide.log.spans import read_span
 
@@ -62,9 +61,7 @@ class Account(NamedTuple):
         notes: list[dict[str, Any]] = []
         async with read_span(log, {}, await log.ends(topic.partitions)) as batches:
             async for batch in batches:
-                notes += map(json.loads, batch.values.to_pylist())
-        if (format := max((note["format"] for note in notes), default=FORMAT)) > FORMAT:
-            raise FormatTooNew(f"The log was restored in format {format}. Upgrade this Rowtide.")
+                notes += (load_versioned("A restore's record", each.as_py(), FORMAT) for each in batch.values)
         return cls(
             [note["attempt"] for note in notes if "attempt" in note],
             [note["claimed"] for note in notes if "claimed" in note],
@@ -74,7 +71,7 @@ class Account(NamedTuple):
 
 
 async def note(log: Log, topic: Topic, kind: str, values: Sequence[object]) -> None:
-    notes = [json.dumps({"format": FORMAT, kind: value}).encode() for value in values]
+    notes = [dump_versioned({kind: value}, FORMAT) for value in values]
     await log.append([Records(Partition(topic, 0), pa.array(notes, pa.binary()))])
 
 
