@@ -1,5 +1,6 @@
 import gzip
 import json
+import zlib
 
 import pyarrow as pa
 import pytest
@@ -56,6 +57,12 @@ def test_one_bad_row_refuses_all_or_goes_to_suspense(client):
     }
 
 
+def test_a_body_that_is_compressed_otherwise_is_named(client):
+    refused = send(client, zlib.compress(b"job_id\n1\n"), media.CSV, {"Content-Encoding": "deflate"})
+    assert "Content-Encoding can only be gzip" in refused.json()["message"]
+    assert send(client, gzip.compress(b"job_id\n1\n"), media.CSV, {"Content-Encoding": "GZIP"}).is_success
+
+
 def test_an_ambiguous_date_names_the_parameter_that_settles_it(client):
     content = "job_id,changed_at\n1,01/02/2020\n"
     assert "?date_order=dmy" in send(client, content, media.CSV).json()["message"]
@@ -67,7 +74,8 @@ def test_an_ambiguous_date_names_the_parameter_that_settles_it(client):
     ("kind", "content", "cause"),
     [
         ("application/x-www-form-urlencoded", "[]", "Content-Type must be"),
-        ("text/csv; charset=nonsense", "job_id\n1", "nonsense"),
+        ("text/csv; charset=nonsense", "job_id\n1", "The encoding cannot be 'nonsense'"),
+        (media.CSV, b"PAR1\x15\x04", "is Parquet, not csv. Send CSV, JSON or an Arrow stream"),
         (media.JSON, "", "empty"),
         (media.JSON, '[{"job_id": 1', "JSON"),
         (media.JSON, "[" * 100_000, ""),

@@ -152,6 +152,66 @@ def test_a_producer_rides_through_a_killed_server(url):
         assert db.history("FROM lines").to_arrow()["n"].to_pylist() == list(range(30_000))
 
 
+@asynccontextmanager
+async def answering(status, *headers, body=""):
+    """Something that gives every request the same answer. Gives its URL, and the requests."""
+    requests = []
+
+    async def answer(reader, writer):
+        requests.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        head = [f"HTTP/1.1 {status}", f"Content-Length: {len(body)}", "Connection: close", *headers]
+        writer.write("\r\n".join([*head, "", body]).encode())
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as listening:
+        yield f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}", requests
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (["200 OK"], "200 OK, which is not a Rowtide server's answer"),
+        (["404 Not Found"], "not a Rowtide server's answer"),
+        (["200 OK", "Rowtide-Protocol: 2"], "version 1 of Rowtide's protocol, and the server version 2"),
+    ],
+)
+async def test_another_program_or_protocol_is_refused_by_name(answer, cause):
+    async with answering(*answer, body='{"error": "NotFound", "message": "No."}') as (url, _):
+        with pytest.raises(rowtide.SettingsError, match=cause):
+            await rowtide.aio.connect(url, token="any")
+
+
+async def test_a_token_with_no_tls_goes_through_no_proxy(server, monkeypatch):
+    async with answering("200 OK") as (proxy, requests):
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        async with rowtide.aio.connect(server.url) as db:
+            assert tuples(await db.execute("SELECT current_user")) == [("admin",)]
+    assert requests == []
+
+
+async def test_a_token_leaves_the_machine_with_no_tls_only_for_a_server_that_has_none(server, monkeypatch):
+    monkeypatch.setattr("rowtide.remote.protocol.is_loopback", lambda _: False)
+    async with answering("301 Moved Permanently", "Location: https://127.0.0.1") as (url, requests):
+        with pytest.raises(rowtide.SettingsError, match="301"):
+            await rowtide.aio.connect(url)
+    [request] = requests
+    assert server.token not in request
+    async with rowtide.aio.connect(server.url) as db:
+        assert tuples(await db.execute("SELECT current_user")) == [("admin",)]
+
+
+async def test_a_write_that_is_not_repeated_says_how_far_it_got(server, monkeypatch):
+    async def stop(*_):
+        raise rowtide.PublishIncomplete("The log went away.", 7)
+
+    monkeypatch.setattr("rowtide.session.Session.retry_suspense", stop)
+    async with rowtide.aio.connect(server.url) as db:
+        with pytest.raises(rowtide.PublishIncomplete, match=r"went away\. The request may") as failure:
+            await db.retry_suspense("jobs")
+    assert failure.value.published == 7
+
+
 def test_a_server_that_is_not_there_is_named():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -9,6 +9,7 @@ import pytest
 
 import rowtide
 from rowtide.remote import media
+from rowtide_app.http.results import choose_format, warnings_header
 from tests.http.requests import ask, rows
 from tests.support import eventually
 
@@ -58,6 +59,34 @@ def test_warnings_come_in_a_header(client):
     )
     [warning] = json.loads(response.headers["Rowtide-Warnings"])
     assert "history_retention" in warning
+
+
+def test_a_script_gives_the_warnings_of_every_statement(client):
+    ask(client, "CREATE USER ana; GRANT SELECT ON jobs TO ana; GRANT SELECT ON jobs TO public")
+    [warning] = ask(client, "REVOKE SELECT ON jobs FROM ana; SELECT 1").json()["warnings"]
+    assert "public" in warning
+
+
+@pytest.mark.parametrize("warning", ["Short.", "x" * 2400, "\U0001f30a" * 9000], ids=len)
+def test_warnings_fit_the_headers_that_a_proxy_takes(warning):
+    [header] = warnings_header([warning] * 1000).values()
+    *given, rest = json.loads(header)
+    assert len(header) < 3800
+    assert given[0].startswith(warning[:100])
+    assert rest == f"There are {1000 - len(given):,} more warnings."
+
+
+@pytest.mark.parametrize(
+    ("accept", "format"),
+    [
+        ("text/csv;q=0, application/json;q=0.001", media.JSON),
+        ("application/json; q=0.5, TEXT/CSV; charset=utf-8", media.CSV),
+        ("application/json, text/csv", media.JSON),
+        ("text/html, *; q=.2, */*; q=.2", media.JSON_LINES),
+    ],
+)
+def test_the_format_that_is_liked_best_is_given(accept, format):
+    assert choose_format(accept) == format
 
 
 def test_parameters_keep_their_types_through_a_server(server, tmp_path):

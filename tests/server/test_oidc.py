@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 import rowtide
 from rowtide.access.logins import Logins
 from rowtide_app.http.oidc import Issuer
-from tests.server.helpers import refusal, wait_for, whoami
+from tests.server.helpers import refusal, whoami
 from tests.serving import Served
 
 
@@ -137,7 +137,7 @@ def test_a_withdrawn_key_stops_working(server, provider, age_keys):
     assert whoami(server, token).status_code == 200
     provider.keys = {"second": ec.generate_private_key(ec.SECP256R1())}
     age_keys(601)
-    wait_for(lambda: whoami(server, token).status_code == 401)
+    assert whoami(server, token).status_code == 401
 
 
 def test_an_outage_is_not_the_callers_fault(server, provider, age_keys):
@@ -161,6 +161,15 @@ def test_an_issuer_must_be_who_it_says_and_be_reached_safely(server, provider):
     assert whoami(server, provider.token()).status_code == 503
     with pytest.raises(rowtide.SettingsError, match="https"):
         Issuer("http://id.example", "rowtide")
+
+
+def test_keys_that_have_no_tls_come_through_no_proxy(server, provider, monkeypatch):
+    with Provider() as proxy, monkeypatch.context() as patch:
+        patch.setenv("http_proxy", proxy.url)
+        patch.setenv("no_proxy", "")
+        assert (
+            server.call(Issuer(provider.url, "rowtide").verify(provider.token())).identities[0].name == "u-1"
+        )
 
 
 def test_a_login_ends_with_its_token_or_its_identity(server, provider, db, move_clock):

@@ -7,15 +7,19 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import httpx
+import pytest
 
 from rowtide import errors
+from rowtide.remote.transport import error_from
 from rowtide_app.http.bodies import SMALL_BODY_BYTES
-from rowtide_app.http.connections import MAX_HEAD_BYTES
+from rowtide_app.http.connections import MAX_HEAD_BYTES, MAX_URL_BYTES
+from rowtide_app.http.endpoint import Endpoint
 from rowtide_app.http.errors import error_body, status_of
 from tests.server.helpers import refusal, whoami
 from tests.serving import Served
 
 JSON = {"Content-Type": "application/json"}
+KINDS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, errors.Error)]
 
 
 @contextmanager
@@ -137,13 +141,71 @@ def test_headers_are_bounded_in_size_and_in_time(server, monkeypatch):
         assert answer.read().endswith(b"}")
 
 
+def test_a_url_may_be_as_long_as_the_limit(server):
+    for length, answer in ((MAX_URL_BYTES, b'"ok"'), (MAX_URL_BYTES + 1, b"URL is longer than 65,535")):
+        url = b"/health?".ljust(length, b"x")
+        with raw(server, b"GET " + url + b" HTTP/1.1\r\nConnection: close\r\n\r\n") as response:
+            assert answer in response.read()
+
+
+@pytest.mark.parametrize("connection", ["Upgrade, HTTP2-Settings", "Upgrade, close"])
+def test_a_request_that_offers_http2_keeps_its_body(server, db, connection):
+    """As Java's client does by default, and `curl --http2`."""
+    db.execute("CREATE TABLE t (n INT)")
+    offer = {"Connection": connection, "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    with server.client() as client:
+        for content in (b'{"n": 1}', iter([b'{"n"', b": 2}"]), b" " * 10**6 + b'{"n": 3}'):
+            client.post("/v1/tables/t/tuples", content=content, headers=JSON | offer).raise_for_status()
+    offering = f"\r\nConnection: {connection}\r\nUpgrade: h2c\r\n".encode()
+    together = head("/v1/tables/t/tuples", server.token, 8).replace(b"\r\n", offering, 1) + b'{"n": 4}'
+    with raw(server, together) as answer:
+        assert b" 200 " in answer.readline()
+    assert sorted(row["n"] for row in db.history("FROM t")) == [1, 2, 3, 4]
+    with raw(server, b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n") as answer:
+        assert b" 400 " in answer.readline()
+
+
+def test_a_client_of_another_protocol_is_refused_before_anything_is_done(server, db):
+    with server.client() as client:
+        refused = client.post(
+            "/v1/statements", json={"sql": "CREATE USER a"}, headers={"Rowtide-Protocol": "2"}
+        )
+    assert "client speaks version 2 of Rowtide's protocol, and the server version 1" in refusal(refused, 400)
+    assert refused.headers["Rowtide-Protocol"] == "1"
+    assert [row["name"] for row in db.execute("SHOW ACCOUNTS")] == ["admin"]
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ({"proxies": ["10.0.0.0/24", "::1"]}, 403),
+        ({"proxies": ["10.0.0.0/24", "127.0.0.1"]}, 200),
+        ({"proxies": ["10.0.0.0/24"], "is_private": True}, 200),
+    ],
+)
+def test_behind_a_proxy_no_token_is_taken_from_elsewhere(tmp_path, monkeypatch, options, status):
+    monkeypatch.setattr("rowtide_app.http.endpoint.is_loopback", lambda _: False)
+    with Served(tmp_path / "log", endpoint=Endpoint(port=0, **options)) as server:
+        assert whoami(server, server.token, X_Forwarded_For="10.0.0.1").status_code == status
+        assert httpx.get(f"{server.url}/ready").status_code == 200
+
+
+def test_every_error_is_the_same_error_to_a_client():
+    arguments = {
+        errors.PublishRefused: ([errors.Refusal("row", 1, "n", "bad", b"")], "None."),
+        errors.PublishIncomplete: ("Cut off.", 7),
+    }
+    arguments[errors.RowsForbidden] = arguments[errors.PublishRefused]
+    for kind in KINDS:
+        error = kind(*arguments.get(kind, ["Why."]))
+        again = error_from(json.loads(json.dumps(error_body(error))))
+        assert (type(again), str(again)) == (kind, str(error))
+
+
 def test_every_error_has_a_status_that_is_not_500():
-    kinds = [
-        kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, errors.Error)
-    ]
-    statuses = {kind: status_of(kind.__new__(kind)) for kind in kinds}
+    statuses = {kind: status_of(kind.__new__(kind)) for kind in KINDS}
     assert {status for status in statuses.values() if status >= 500} == {503}
-    assert {kind for kind in kinds if kind.transient and statuses[kind] != 503} == {errors.TableChanged}
+    assert {kind for kind in KINDS if kind.transient and statuses[kind] != 503} == {errors.TableChanged}
     assert [statuses[kind] for kind in (errors.BadToken, errors.TokenExpired)] == [400, 410]
     assert statuses[errors.PositionLost] == 410
     assert [statuses[kind] for kind in (errors.LimitExceeded, errors.TooManySubscriptions)] == [422, 429]
@@ -186,6 +248,8 @@ def test_the_documents_need_no_token_and_no_other_site(server):
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             assert f"{method.upper()} {path}" in page
+            assert " ".join(operation["description"].split()).startswith(operation["summary"][:-1])
+            assert len(operation["summary"]) > 5
             is_open = path in ("/health", "/ready")
             assert (operation["security"] == []) == ("401" not in operation["responses"]) == is_open
     assert not re.search(r"<script|<link|src=|href=\"(?!openapi.json)", page)

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 import rowtide
 from rowtide_app.http.endpoint import Endpoint
@@ -70,6 +72,24 @@ def test_a_certificate_from_another_authority_or_out_of_date_gets_no_connection(
     for bad in (certificate(trustme.CA()), certificate(not_after=yesterday)):
         with pytest.raises(httpx.TransportError):
             whoami(server, verify=showing(bad))
+
+
+def test_a_revocation_list_beside_the_authority_is_heeded(server, tmp_path):
+    kept, lost, now = certificate(), certificate(), datetime.now(UTC)
+    serial = x509.load_pem_x509_certificate(lost.cert_chain_pems[0].bytes()).serial_number
+    revocations = x509.CertificateRevocationListBuilder(
+        x509.load_pem_x509_certificate(AUTHORITY.cert_pem.bytes()).subject,
+        now - timedelta(hours=1),
+        now + timedelta(hours=1),
+        revoked_certificates=[x509.RevokedCertificateBuilder(serial, now - timedelta(hours=1)).build()],
+    ).sign(serialization.load_pem_private_key(AUTHORITY.private_key_pem.bytes(), None), hashes.SHA256())
+    with (tmp_path / "ca.pem").open("ab") as file:
+        file.write(revocations.public_bytes(serialization.Encoding.PEM))
+    endpoint = Endpoint(port=0, tls_cert=tmp_path / "server.pem", client_ca=tmp_path / "ca.pem")
+    with Served(server.log_url, endpoint=endpoint) as restarted:
+        assert whoami(restarted, verify=showing(kept)).json()["account"] == "ana"
+        with pytest.raises(httpx.TransportError):
+            whoami(restarted, verify=showing(lost))
 
 
 def test_an_open_connection_does_not_outlive_its_certificate(server, move_clock):

@@ -73,14 +73,15 @@ async def test_a_post_takes_typed_parameters_and_a_name(server, admin):
 @pytest.mark.parametrize(
     ("query", "status", "cause"),
     [
-        ({}, 400, "takes sql"),
-        ({"sql": "FROM lines", "limit": "1"}, 400, "takes sql"),
+        ({}, 400, "sql: Field required"),
+        ({"sql": "FROM lines", "limit": "1"}, 400, "Parameter limit"),
         ({"sql": ""}, 400, "one statement"),
         ({"sql": "DROP TABLE lines"}, 400, "must be a SELECT"),
         ({"sql": "FROM nowhere"}, 404, "no table"),
         ({"sql": "SELECT m FROM lines"}, 404, "no column m"),
         ({"sql": "FROM lines WHERE n = ?"}, 400, "takes 1 parameters"),
         ({"sql": "FROM lines WHERE n = ?", "parameters": "7"}, 400, "JSON array"),
+        ({"sql": "FROM lines WHERE n = ?", "parameters": "[" * 5000}, 400, "Invalid JSON"),
         ({"sql": "FROM lines", "since": "then"}, 400, "since"),
         ({"sql": "FROM lines", "resume": "x"}, 400, "not a resume token"),
         ({"sql": "FROM lines", "name": ""}, 400, "name is up to"),

@@ -24,6 +24,7 @@ from rowtide_app.http import (
     subscriptions,
 )
 from rowtide_app.http.bodies import BodyLimit
+from rowtide_app.http.endpoint import Endpoint
 from rowtide_app.http.gate import ErrorFormats, Gate
 from rowtide_app.http.oidc import Issuer
 
@@ -47,7 +48,7 @@ _ROUTERS = [
 _ERROR_FORMATS: ErrorFormats = {registry.PREFIX: registry.error_response}
 
 
-def create_app(host: Host, issuer: Issuer | None = None) -> FastAPI:
+def create_app(host: Host, endpoint: Endpoint, issuer: Issuer | None) -> FastAPI:
     """An application for HTTP requests alone: it takes no lifespan events and no WebSockets."""
     assert host.limits is not None
     figures = metrics.Metrics(host.engine)
@@ -61,7 +62,7 @@ def create_app(host: Host, issuer: Issuer | None = None) -> FastAPI:
         exception_handlers=errors.HANDLERS,
         middleware=[
             Middleware(metrics.Metering, figures),
-            Middleware(Gate, auth.Authenticator(host, issuer), host.audit, _ERROR_FORMATS),
+            Middleware(Gate, auth.Authenticator(host, endpoint, issuer), host.audit, _ERROR_FORMATS),
             Middleware(BodyLimit, host.limits.max_body_size),
         ],
     )

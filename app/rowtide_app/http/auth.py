@@ -15,8 +15,11 @@ from rowtide.access.accounts import Accounts, Kind
 from rowtide.access.logins import Logins
 from rowtide.errors import Forbidden, InputError, Unauthenticated
 from rowtide.host import Host
+from rowtide.remote import protocol
 from rowtide.session import Session
 from rowtide_app.http.certificates import proof_of_peer
+from rowtide_app.http.connections import PEER_ADDRESS
+from rowtide_app.http.endpoint import Endpoint
 from rowtide_app.http.oidc import Issuer
 
 SESSION = "rowtide.session"
@@ -30,14 +33,18 @@ router = APIRouter(prefix="/v1", tags=["accounts"])
 
 
 class Authenticator:
-    def __init__(self, host: Host, issuer: Issuer | None) -> None:
+    def __init__(self, host: Host, endpoint: Endpoint, issuer: Issuer | None) -> None:
         self._host = host
+        self._endpoint = endpoint
         self._issuer = issuer
         self._logins = Logins(host.engine.catalog.journal)
 
     async def session(self, scope: Scope) -> Session:
         """Refreshes the catalog, so that whatever any server has revoked or granted by now counts."""
         headers = dict(scope["headers"])
+        protocol.require_same_version(client=_name(headers, protocol.HEADER) or protocol.VERSION)
+        if not self._endpoint.protects(scope["state"][PEER_ADDRESS]):
+            raise Forbidden("This server takes tokens only through its proxy, which has TLS. Use that URL.")
         return self._host.session(
             await self._login(scope, headers),
             database=_name(headers, "Rowtide-Database"),

@@ -37,6 +37,9 @@ def tls_context(certificate: Path, key: Path | None, client_ca: Path | None) -> 
         except OSError as error:
             raise SettingsError(f"Cannot read PEM certificates from {client_ca}: {_why(error)}.") from None
         context.verify_mode = ssl.CERT_OPTIONAL
+        # OpenSSL loads the revocation lists in the file, and by default never looks at them.
+        if context.cert_store_stats()["crl"]:
+            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
     return context
 
 

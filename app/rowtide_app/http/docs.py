@@ -13,7 +13,8 @@ from rowtide_app.http.gate import OPEN_PATHS
 DESCRIPTION = (
     "Send Authorization: Bearer TOKEN, or Basic with account:TOKEN, or show a client certificate. "
     "Rowtide-Account chooses among a credential's accounts, Rowtide-Database says where bare table names "
-    "are, and Rowtide-Origin names the publisher."
+    "are, and Rowtide-Origin names the publisher. A request whose Rowtide-Protocol is not the one that "
+    "every response has is refused."
 )
 
 _SECURITY_SCHEMES = {
@@ -64,8 +65,13 @@ class DocumentedApp(FastAPI):
             components["schemas"]["Error"] = _ERROR
             data.describe(document)
             for path, _, operation in _operations(document):
+                operation["summary"] = _first_sentence(operation["description"])
                 _declare_errors(operation, is_open=path in OPEN_PATHS)
         return document
+
+
+def _first_sentence(text: str) -> str:
+    return " ".join(text.split()).partition(". ")[0].removesuffix(".") + "."
 
 
 def _declare_errors(operation: dict[str, Any], *, is_open: bool) -> None:
@@ -89,7 +95,7 @@ async def page(request: Request) -> HTMLResponse:
         f'<h1>Rowtide HTTP API</h1><p>{escape(DESCRIPTION)}<p><a href="openapi.json">OpenAPI document</a>',
     ]
     for path, method, operation in _operations(document):
-        parts.append(f"<h2>{method.upper()} {escape(path)}</h2><p>{escape(operation.get('description', ''))}")
+        parts.append(f"<h2>{method.upper()} {escape(path)}</h2><p>{escape(operation['description'])}")
         parts.append(_table(_details(operation)))
     for name, schema in document["components"]["schemas"].items():
         fields = schema.get("properties", {}).items()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rowtide.errors import SettingsError
+from rowtide.remote.protocol import is_loopback
 from rowtide_app.http.certificates import tls_context
 
 BACKLOG = 16_384
@@ -41,6 +42,12 @@ class Endpoint:
     def tls(self) -> ssl.SSLContext | None:
         return tls_context(self.tls_cert, self.tls_key, self.client_ca) if self.tls_cert else None
 
+    def protects(self, peer: str) -> bool:
+        """Whether a token that comes from this address has been hidden on its way."""
+        if self.tls_cert or self.is_private or is_loopback(peer):
+            return True
+        return any(ipaddress.ip_address(peer) in ipaddress.ip_network(proxy) for proxy in self.proxies)
+
     def listen(self) -> socket.socket:
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
@@ -49,9 +56,7 @@ class Endpoint:
                 f"Cannot listen on {self.host!r}: it is not a known host or address."
             ) from None
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        if not (
-            ipaddress.ip_address(address[0]).is_loopback or self.tls_cert or self.proxies or self.is_private
-        ):
+        if not (self.proxies or self.protects(str(address[0]))):
             raise SettingsError(
                 f"On {self.host}, tokens would cross the network in the clear. "
                 "Give --tls-cert and --tls-key, or --behind-proxy if a proxy terminates TLS, "
@@ -62,8 +67,10 @@ class Endpoint:
         except OSError as error:
             reason = os.strerror(error.errno or 0)
             raise SettingsError(f"Cannot listen on {self.host}, port {self.port}: {reason}.") from None
-        # Connections inherit it. Without it a response's body waits 40 ms behind its headers.
+        # Connections inherit these. Without this one a response's body waits 40 ms behind its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        # A client that vanishes in the midst of a body would otherwise hold its spool for ever.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         return listener
 
     def url(self, listener: socket.socket) -> str:

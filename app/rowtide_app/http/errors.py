@@ -82,7 +82,7 @@ def describe_invalid(invalid: RequestValidationError) -> str:
     """One sentence that names the first field at fault."""
     first = invalid.errors()[0]
     where, *path = first["loc"]
-    if first["type"] == "json_invalid":
+    if first["type"] == "json_invalid" and where == "body":
         return f"The body is not valid JSON: {first['ctx']['error']}, at character {path[0]}."
     if not path and isinstance(invalid.body, bytes):
         return "The body must be JSON, sent with Content-Type: application/json."

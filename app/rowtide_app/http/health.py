@@ -22,7 +22,7 @@ async def health() -> dict[str, str]:
 
 @router.get("/ready")
 async def ready(request: Request) -> dict[str, str]:
-    """Whether the log answers too."""
+    """Whether the server is running, and its log answers."""
     host: Host = request.app.state.host
     try:
         async with asyncio.timeout(_READY_WITHIN_SECONDS):

@@ -12,6 +12,7 @@ import jwt
 from rowtide.access.identities import Identity
 from rowtide.access.logins import Proof
 from rowtide.errors import ServerUnavailable, SettingsError, Unauthenticated
+from rowtide.remote.protocol import is_loopback
 
 # With a symmetric algorithm, the issuer's public key would be enough to sign.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -77,6 +78,7 @@ class _Keys:
         self._keys: dict[str | None, dict[str, Any]] = {}
         self._fetched = self._tried = -math.inf
         self._fetching: asyncio.Task[None] | None = None
+        self._is_down = False
 
     async def find(self, id: str | None) -> dict[str, Any] | None:
         now = monotonic()
@@ -85,9 +87,10 @@ class _Keys:
         is_wanted = id not in self._keys or now - self._fetched > _FRESH_SECONDS
         if is_wanted and now - self._tried > _BETWEEN_FETCHES_SECONDS:
             self._tried, self._fetching = now, asyncio.create_task(self._fetch())
-        if id not in self._keys and self._fetching:
+        # An old key may have been withdrawn. It serves at once only while the issuer is known to be down.
+        if self._fetching and (id not in self._keys or (is_wanted and not self._is_down)):
             await asyncio.shield(self._fetching)
-        if id not in self._keys and self._fetched < self._tried:
+        if id not in self._keys and self._is_down:
             raise ServerUnavailable(f"The OIDC issuer {self._issuer} is not giving its keys. Try again.")
         return self._keys.get(id)
 
@@ -98,13 +101,14 @@ class _Keys:
             keys = [key for key in published if key.get("use", "sig") == "sig"]
             # A token need not name the key of an issuer that has only one.
             self._keys = {key.get("kid"): key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
-            self._fetched = monotonic()
+            self._fetched, self._is_down = monotonic(), False
         except (httpx.HTTPError, AttributeError, LookupError, OSError, TypeError, ValueError) as error:
+            self._is_down = True
             logger.warning("Cannot fetch the keys of the OIDC issuer %s: %r", self._issuer, error)
 
     async def _download(self) -> Any:
-        # Making a client reads the system's certificates from disk.
-        async with await asyncio.to_thread(httpx.AsyncClient) as client:
+        # Making a client reads the system's certificates from disk. With no TLS, a proxy could forge keys.
+        async with await asyncio.to_thread(httpx.AsyncClient, mounts={"http://": None}) as client:
 
             async def get(url: str) -> Any:
                 return (await client.get(url)).raise_for_status().json()
@@ -123,5 +127,6 @@ def _is_protected(url: str) -> bool:
         parsed = httpx.URL(url)
     except httpx.InvalidURL:
         return False
-    is_local = parsed.host in ("localhost", "127.0.0.1", "::1")
-    return bool(parsed.host) and (parsed.scheme == "https" or (parsed.scheme == "http" and is_local))
+    return bool(parsed.host) and (
+        parsed.scheme == "https" or (parsed.scheme == "http" and is_loopback(parsed.host))
+    )

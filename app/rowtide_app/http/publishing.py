@@ -4,6 +4,8 @@ import asyncio
 import re
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import sha256
 from typing import IO, Literal
@@ -29,6 +31,13 @@ from rowtide_connectors.files import FileOptions
 from rowtide_schemas.table import TableDefinition
 
 _MEMORY_BYTES = 1024 * 1024
+_ADVICE = {
+    r"Pass --format (parquet|avro)\.": "Send CSV, JSON or an Arrow stream, or use rowtide publish.",
+    "--format": "the header Content-Type",
+    "--date-order": "--date_order",
+    r"^--(delimiter|encoding) ": r"The \1 ",
+    r"--(delimiter|encoding|date_order|decimal) ": r"?\1=",
+}
 _BODIES = {
     media.JSON: {"schema": {"anyOf": [{"type": "array", "items": {"type": "object"}}, {"type": "object"}]}},
     **{kind: {"schema": {"type": "string"}} for kind in (media.JSON_LINES, media.CSV, media.TSV)},
@@ -74,9 +83,12 @@ async def publish(table: str, request: Request, once: Once) -> Published:
     caller, reading = caller_of(request.scope), parameters.read(Reading, request)
     found = caller.access.table(table_name(table, caller.database))
     kind, charset = uploads.content_type(request.headers.get("content-type"))
-    options = FileOptions(
-        None, reading.delimiter, reading.encoding or charset, reading.date_order, reading.decimal
-    )
+    if request.headers.get("content-encoding", "gzip").lower() not in ("gzip", "x-gzip", "identity"):
+        raise InputError("The header Content-Encoding can only be gzip.")
+    with _in_terms_of_http():
+        options = FileOptions(
+            None, reading.delimiter, reading.encoding or charset, reading.date_order, reading.decimal
+        )
     checked = kind == media.CHECKED_TUPLES
     target = caller.target_for(found, _version_named(caller, found, reading) if checked else -1).for_rows()
     assert caller.host.limits is not None
@@ -98,10 +110,8 @@ async def publish(table: str, request: Request, once: Once) -> Published:
         else:
             publication = await begin(caller, target, reading.on_error)
             rows = uploads.read_rows(publication.definition.schema, body, kind, options, caller.host.limits)
-            try:
+            with _in_terms_of_http():
                 await uploads.add(publication, rows, caller.host, small=small)
-            except InputError as error:
-                raise InputError(_in_terms_of_http(str(error))) from None
     published = await publication.commit(target, atomic=reading.atomic or not found.is_foreign, once=once)
     metrics_of(request).count_published(found, max(0, published.published - published.repeated))
     return Published(**published._asdict(), repeated=published.repeated)
@@ -148,11 +158,15 @@ async def _receive(request: Request, body: IO[bytes]) -> str:
     return digest.hexdigest()[:32]
 
 
-def _in_terms_of_http(message: str) -> str:
+@contextmanager
+def _in_terms_of_http() -> Iterator[None]:
     """The readers of files give their advice as flags."""
-    if re.search("has no rows, and|both name the column", message):
-        message += " curl -d drops line breaks: send a file with --data-binary @FILE."
-    message = message.replace("--format", "the header Content-Type")
-    return re.sub(
-        r"--(delimiter|encoding|date-order|decimal) ", lambda flag: f"?{flag[1].replace('-', '_')}=", message
-    )
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        if re.search("has no rows, and|both name the column", message):
+            message += " curl -d drops line breaks: send a file with --data-binary @FILE."
+        for advice, instead in _ADVICE.items():
+            message = re.sub(advice, instead, message)
+        raise InputError(message) from None

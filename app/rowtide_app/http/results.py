@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -26,23 +27,41 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 _PIECE_BYTES = 256 * 1024
+_WARNINGS_BYTES = 2500
+"""By default nginx answers 502 in place of a response whose headers pass 4 KiB."""
+_START_LENGTH = 100
+_WEIGHT = re.compile(r";\s*q=([01]?\.[0-9]{1,3}|[01])")
 
 
 def choose_format(accept: str | None) -> str:
-    """The first that the header names, or JSON Lines for one that takes anything."""
-    named = [kind.partition(";")[0].strip().lower() for kind in (accept or "*/*").split(",")]
-    for kind in (kind for kind in named if kind in FORMATS):
-        return kind
-    if "*/*" not in named:
+    """The one that the header likes best, or JSON Lines where any will do."""
+    weights = {}
+    for choice in (accept or "*/*").lower().split(","):
+        weight = _WEIGHT.search(choice)
+        weights[choice.partition(";")[0].strip()] = float(weight[1]) if weight else 1
+    named = [kind for kind in weights if kind in FORMATS and weights[kind]]
+    if not named and "*/*" not in weights:
         raise InputError(f"The header Accept must allow one of {', '.join(FORMATS)}.")
-    return media.JSON_LINES
+    return max(named, key=weights.__getitem__, default=media.JSON_LINES)
+
+
+def warnings_header(warnings: Sequence[str]) -> dict[str, str]:
+    """As many as fit, and then how many do not."""
+    kept: list[str] = []
+    for warning in warnings:
+        if len(json.dumps([*kept, warning])) > _WARNINGS_BYTES:
+            start = f"{warning[:_START_LENGTH]}..."
+            more = len(warnings) - len(kept) - 1
+            kept += [start, f"There are {more:,} more warnings."] if more else [start]
+            break
+        kept.append(warning)
+    return {"Rowtide-Warnings": json.dumps(kept)} if kept else {}
 
 
 def respond(result: Result, format: str, headers: dict[str, str], *, exact: bool) -> Response:
     """Blocks while it makes the first pieces, so that most faults in them still get a status of their own."""
     pieces = _arrow(result) if format == media.ARROW else map(str.encode, _text(result, format, exact))
-    if result.warnings:
-        headers["Rowtide-Warnings"] = json.dumps(result.warnings)
+    headers |= warnings_header(result.warnings)
     first = list(islice(pieces, 4))
     if len(first) < 4:
         return Response(b"".join(first), headers=headers, media_type=format)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import uvicorn
 
 from rowtide.host import Host
+from rowtide.remote import protocol
 from rowtide.settings import Limits, Settings
 from rowtide.tasks import cancel_all
 from rowtide_agents.worker import Worker
@@ -43,7 +44,7 @@ async def serving(
         stack.push_async_callback(host.close)
         if prepare:
             await prepare(host)
-        app = create_app(host, issuer)
+        app = create_app(host, endpoint, issuer)
         stack.push_async_callback(cancel_all, [asyncio.create_task(host.mediator.caches.keep_warm())])
 
         if worker:
@@ -60,6 +61,7 @@ async def serving(
             log_level="error",
             access_log=False,
             server_header=False,
+            headers=[(protocol.HEADER, protocol.VERSION)],
             proxy_headers=bool(endpoint.proxies),
             forwarded_allow_ips=list(endpoint.proxies),
             backlog=BACKLOG,

@@ -75,13 +75,15 @@ async def run_statements(
     )
     if once:
         once = replace(once, digest=sha256(await request.body()).hexdigest()[:32])
-    result = Result.of_rows()
+    result, warnings = Result.of_rows(), []
     for number, statement in enumerate(statements):
         bindings = bind(parameters, statement.placeholders)
         running = caller.execute(
             statement, bindings, options._replace(once=once and once.within("sql", number))
         )
         result = await (while_connected(request, running) if is_query(statement.tree) else running)
+        warnings += result.warnings
+    result.warnings = list(dict.fromkeys(warnings))
     headers = {"Rowtide-Database": quote(caller.database)}
     return await asyncio.to_thread(results.respond, result, format, headers, exact=script.exact)
 

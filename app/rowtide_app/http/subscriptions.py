@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, Json, field_validator
 from starlette.types import Receive, Scope, Send
 
 from rowtide.clock import since_micros
-from rowtide.errors import Error, InputError
+from rowtide.errors import Error
 from rowtide.remote import media
 from rowtide.remote.values import from_json
 from rowtide.sql.dialect import CACHED_SQL_LENGTH, Statement, parse_one
@@ -19,7 +19,7 @@ from rowtide.sql.parameters import Bindings, bind
 from rowtide.subscriptions import frames
 from rowtide.subscriptions.changes import Changes
 from rowtide.subscriptions.subscriber import Subscriber
-from rowtide_app.http import events
+from rowtide_app.http import events, parameters, results
 from rowtide_app.http.auth import Caller, caller_of
 from rowtide_app.http.errors import error_body
 from rowtide_app.http.metrics import metrics_of
@@ -29,14 +29,23 @@ router = APIRouter(prefix="/v1", tags=["subscriptions"])
 
 class Order(BaseModel, extra="forbid"):
     sql: str = Field(description="A SELECT, in which a bare table name means every new tuple.")
-    parameters: list[Any] | dict[str, Any] | None = Field(
-        default=None, description="For its `?` or `$name`. In a URL, as JSON."
-    )
+    parameters: list[Any] | dict[str, Any] | None = Field(default=None, description="For its `?` or `$name`.")
     since: str | None = Field(default=None, description="A length of time such as `10m`, or a timestamp.")
     resume: str | None = Field(
         default=None, description="An event's id. The header Last-Event-ID overrides it."
     )
     name: str | None = Field(default=None, description="Start after this name's last acknowledged token.")
+
+
+class OrderInUrl(Order):
+    parameters: Json[Any] = Field(default=None, description='As JSON, such as `[7, "RAL"]`.')
+
+    @field_validator("parameters")
+    @classmethod
+    def _is_array_or_object(cls, given: object) -> object:
+        if not isinstance(given, list | dict):
+            raise ValueError('it must be a JSON array or object, such as [7, "RAL"]')
+        return given
 
 
 class _Form(NamedTuple):
@@ -55,35 +64,22 @@ _DOCUMENTED: dict[int | str, dict[str, Any]] = {
         "content": {form.media_type: {} for form in (_EVENTS, _FRAMES)},
     }
 }
-# Declared by hand, since having FastAPI read them costs as much as the rest of opening a subscription.
-_IN_A_URL = [
-    {
-        "name": name,
-        "in": "query",
-        "required": field.is_required(),
-        "description": field.description,
-        "schema": {"type": "string"},
-    }
-    for name, field in Order.model_fields.items()
-]
 
 
 @router.get(
-    "/subscribe", response_class=Response, responses=_DOCUMENTED, openapi_extra={"parameters": _IN_A_URL}
+    "/subscribe",
+    response_class=Response,
+    responses=_DOCUMENTED,
+    openapi_extra={"parameters": parameters.documented(OrderInUrl)},
 )
 async def subscribe_by_url(request: Request) -> Response:
     """Follow a query as Server-Sent Events."""
-    given: dict[str, Any] = dict(request.query_params)
-    if "sql" not in given or not given.keys() <= Order.model_fields.keys():
-        raise InputError("The URL takes sql, and may also take parameters, since, resume and name.")
-    if "parameters" in given:
-        given["parameters"] = _parameters(given["parameters"])
-    return await subscribe(Order(**given), request)
+    return await subscribe(parameters.read(OrderInUrl, request), request)
 
 
 @router.post("/subscribe", response_class=Response, responses=_DOCUMENTED)
 async def subscribe(order: Order, request: Request) -> Response:
-    """The same, for SQL or parameters that do not suit a URL."""
+    """Follow a query whose SQL or parameters do not suit a URL."""
     statement, bindings = await _parsed(order)
     subscriber = await caller_of(request.scope).subscribe_as_refreshed(
         statement,
@@ -104,16 +100,6 @@ async def _parsed(order: Order) -> tuple[Statement, Bindings]:
     return statement, bind(from_json(order.parameters), statement.placeholders)
 
 
-def _parameters(text: str) -> list[Any] | dict[str, Any]:
-    try:
-        parameters = json.loads(text)
-    except (ValueError, RecursionError):
-        parameters = None
-    if not isinstance(parameters, list | dict):
-        raise InputError('In a URL, parameters is a JSON array or object, such as [7, "RAL"].')
-    return parameters
-
-
 class _Endless(Response):
     """Takes the next changes only once the last have been sent, so a slow client fills no buffer here."""
 
@@ -122,9 +108,7 @@ class _Endless(Response):
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         if subscriber.key:
             headers["Rowtide-Key"] = json.dumps(subscriber.key)
-        if subscriber.warnings:
-            headers["Rowtide-Warnings"] = json.dumps(subscriber.warnings)
-        self.init_headers(headers)
+        self.init_headers(headers | results.warnings_header(subscriber.warnings))
         self._subscriber = subscriber
         self._form = form
 

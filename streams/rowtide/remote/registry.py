@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from rowtide.errors import SettingsError
 from rowtide.mediation.on_demand.messages import Piece, Question
 from rowtide.producer_registry import Badge, Registered, Registration
 from rowtide.remote.transport import Interrupted, Transport
@@ -40,5 +39,3 @@ class RemoteRegistry:
                 return json.loads(await response.aread())
         except Interrupted as interruption:
             raise interruption.error from None
-        except ValueError:
-            raise SettingsError("The answer is not a Rowtide server's. Check any proxy.") from None

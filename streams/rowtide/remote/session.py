@@ -13,7 +13,6 @@ from sqlglot import exp
 
 from rowtide.backend import Options
 from rowtide.clock import as_text
-from rowtide.errors import SettingsError
 from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target
 from rowtide.remote import media
@@ -53,10 +52,7 @@ class RemoteSession:
     async def open(cls, settings: Settings) -> Self:
         transport = Transport(settings)
         try:
-            match await transport.call("GET", "/v1/whoami"):
-                case {"account": str(), "limits": dict()} as caller:
-                    return cls(transport, settings, caller)
-            raise SettingsError(f"{settings.url} is not a Rowtide server.")
+            return cls(transport, settings, await transport.call("GET", "/v1/whoami"))
         except BaseException:
             await transport.close()
             raise

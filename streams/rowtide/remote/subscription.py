@@ -81,7 +81,8 @@ class RemoteSubscription:
             async with self._transport.stream(
                 "POST", "/v1/subscribe", body=self._request, headers=self._headers, silence=silence
             ) as response:
-                self.warnings += json.loads(response.headers.get("Rowtide-Warnings", "[]"))
+                warnings = json.loads(response.headers.get("Rowtide-Warnings", "[]"))
+                self.warnings += [each for each in warnings if each not in self.warnings]
                 self.key = json.loads(response.headers.get("Rowtide-Key", "[]"))
                 async for head, body in frames.read(response.aiter_bytes()):
                     if "error" in head:

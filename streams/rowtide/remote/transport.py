@@ -14,6 +14,7 @@ import httpx
 
 from rowtide import errors
 from rowtide.errors import Error, PublishIncomplete, PublishRefused, Refusal, ServerUnavailable, SettingsError
+from rowtide.remote import protocol
 from rowtide.settings import Settings
 
 T = TypeVar("T")
@@ -42,18 +43,26 @@ class Transport:
             self._hint = " If it serves TLS, use https://."
         elif settings.cert_file:
             self._hint = " It may not accept this client certificate."
-        headers = {"Rowtide-Origin": quote(settings.origin, errors="replace")}
+        headers = {
+            protocol.HEADER: protocol.VERSION,
+            "Rowtide-Origin": quote(settings.origin, errors="replace"),
+        }
+        is_exposed = self._url.scheme == "http" and not protocol.is_loopback(self._url.host)
+        self._withheld: dict[str, str] = {}
+        """The credential, until a server shows that it is meant to be reached with no TLS."""
         if settings.account:
             headers["Rowtide-Account"] = quote(settings.account, safe="@", errors="replace")
         if settings.token:
             token = settings.token.get_secret_value().strip()
             if not (token.isascii() and token.isprintable()):
                 raise SettingsError("The token has a character that no token has. Copy it again.")
-            headers["Authorization"] = f"Bearer {token}"
+            (self._withheld if is_exposed else headers)["Authorization"] = f"Bearer {token}"
         self._client = httpx.AsyncClient(
             base_url=self._url,
             headers=headers,
             verify=_tls(settings, self._url),
+            # The proxy that the environment names could read whatever has no TLS.
+            trust_env=self._url.scheme == "https",
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=16, keepalive_expiry=30),
         )
         # Parsing a URL is a good part of what a small request costs.
@@ -68,10 +77,7 @@ class Transport:
 
         async def attempt() -> Any:
             async with self.stream(method, path, **request) as response:
-                try:
-                    return json.loads(await response.aread())
-                except ValueError:
-                    raise SettingsError(f"{self._url} is not a Rowtide server.") from None
+                return json.loads(await response.aread())
 
         return await self.persist(attempt, repeatable=repeatable)
 
@@ -85,8 +91,9 @@ class Transport:
             except Interrupted as interruption:
                 deadline = deadline or loop.time() + self.timeout
                 if interruption.sent and not repeatable:
-                    message = f"{interruption.error} The request may or may not have taken effect."
-                    raise type(interruption.error)(message) from None
+                    error = interruption.error
+                    error.args = f"{error} The request may or may not have taken effect.", *error.args[1:]
+                    raise error from None
                 if loop.time() >= deadline:
                     raise interruption.error from None
             # Thousands of clients may have lost the same server at the same moment.
@@ -114,13 +121,14 @@ class Transport:
             headers = {"Content-Type": "application/json", **(headers or {})}
         timeout = httpx.Timeout(self.timeout, read=silence or self.timeout)
         try:
+            if self._withheld:
+                await self._require_success(await self._client.get("/health", timeout=timeout), kinds)
+                self._client.headers.update(self._withheld)
+                self._withheld = {}
             async with self._client.stream(
                 method, self._url_of(path), headers=headers, timeout=timeout, **request
             ) as response:
-                if not response.is_success:
-                    await response.aread()
-                    error = self._error_of(response, kinds)
-                    raise Interrupted(error) if response.status_code in _TRY_AGAIN else error
+                await self._require_success(response, kinds)
                 yield response
         except httpx.RequestError as failure:
             if refusal := _tls_refusal(failure):
@@ -133,9 +141,17 @@ class Transport:
     async def close(self) -> None:
         await self._client.aclose()
 
-    def _error_of(self, response: httpx.Response, kinds: Mapping[str, type[Error]]) -> Error:
-        with suppress(ValueError, KeyError, TypeError):
-            return error_from(response.json(), kinds)
+    async def _require_success(self, response: httpx.Response, kinds: Mapping[str, type[Error]]) -> None:
+        if version := response.headers.get(protocol.HEADER):
+            protocol.require_same_version(server=version)
+        if not (version and response.is_success):
+            error = await self._error_of(response, kinds)
+            raise Interrupted(error) if response.status_code in _TRY_AGAIN else error
+
+    async def _error_of(self, response: httpx.Response, kinds: Mapping[str, type[Error]]) -> Error:
+        if protocol.HEADER in response.headers:
+            with suppress(ValueError, LookupError, TypeError):
+                return error_from(json.loads(await response.aread()), kinds)
         status = f"{self._url} answered {response.status_code} {response.reason_phrase}"
         if response.status_code in _TRY_AGAIN:
             return ServerUnavailable(f"{status}.")

@@ -69,7 +69,7 @@ def from_json(parameters: list[Any] | dict[str, Any] | None) -> list[Any] | dict
             return {name: _read(value) for name, value in parameters.items()}
         return None if parameters is None else [_read(value) for value in parameters]
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-        raise QueryError(f"A parameter cannot be read: {str(error)[:200]}.") from None
+        raise QueryError(f"A parameter cannot be read: {str(error)[:200].rstrip('.')}.") from None
 
 
 def _read(value: Any) -> Any:

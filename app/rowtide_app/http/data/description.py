@@ -26,7 +26,6 @@ def describe(document: dict[str, Any]) -> None:
             "post": {
                 "tags": ["data"],
                 "operationId": f"data_{name}",
-                "summary": name.replace("_", " ").capitalize(),
                 "description": each.description,
                 "parameters": parameters.documented(Glance) if is_paged else [],
                 "requestBody": {"content": {media.JSON: {"schema": schemas[name, "validation"]}}},
