@@ -123,8 +123,18 @@ async def test_on_demand_loads_only_the_groups_that_are_missing(db, hospital, sc
     assert await ask(db, "SELECT id FROM t WHERE state IN ('CA', 'TX') AND id > 1") == [(3,)]
     assert await ask(db, "SELECT id FROM t WHERE state IN ('CA', 'NV', 'TX')") == [(1,), (2,), (3,)]
     assert await ask(db, "SELECT id FROM t WHERE state IS NULL OR state = 'TX'") == [(4,)]
-    assert [each.where.values("state") for each in scans] == [*map(Values.of, (["CA", "TX"], ["NV"], [None]))]
+    assert await ask(db, "SELECT id FROM t WHERE state IN ('CA', 'NV')") == [(1,), (2,), (3,)]
+    loads = ["CA", "TX"], ["CA", "NV", "TX"], [None, "TX"]
+    assert [each.where.values("state") for each in scans] == [*map(Values.of, loads)]
     assert "does not pin" in await verdict(db, "FROM t WHERE state > 'A'")
+
+
+async def test_a_row_that_moves_between_groups_is_never_in_both_or_in_neither(db, hospital):
+    await db.execute("CREATE CACHE c FOR t WITH (load = 'on demand', by = 'state')")
+    await ask(db, "FROM t WHERE state = 'CA'")
+    hospital("UPDATE t SET state = CASE id WHEN 1 THEN 'NV' ELSE 'CA' END WHERE id < 3")
+    await ask(db, "FROM t WHERE state = 'NV'")
+    assert await ask(db, "SELECT id FROM t WHERE state IN ('CA', 'NV')") == [(1,), (2,), (3,)]
 
 
 async def test_a_result_answers_the_queries_that_imply_it(db, hospital, scans):

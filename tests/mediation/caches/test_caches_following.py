@@ -9,7 +9,7 @@ import rowtide
 from rowtide.connectors import Backlog
 from rowtide.mediation.caches.pursuit import Pursuit
 from tests.connectors.helpers import in_state, on_both_logs, working
-from tests.engine.helpers import running
+from tests.engine.helpers import running, work
 from tests.mediation.caches.helpers import ROWS, Hospital, ask, elsewhere, verdict
 from tests.support import eventually
 
@@ -188,12 +188,38 @@ async def test_what_anyone_else_writes_to_a_change_table_is_not_taken_for_the_so
         await until_chosen(db)
         assert await ask(db, staleness=None) == ROWS[:3]
         assert (await ask(db, "FROM t WHERE id = 4", None), len(scans)) == ([], 0)
-        await db.execute(stray)
+        await db.execute(f"ALTER SOURCE feed PAUSE; {stray}; ALTER SOURCE feed RESUME")
+        await until_chosen(db)
         assert await ask(db, staleness=None) == ROWS[:3]
         assert await ask(db, "FROM t WHERE id = 2", None) == [ROWS[1]]
         hospital("UPDATE t SET name = 'Bo' WHERE id = 2")
         await until_chosen(db)
         assert ((2, "Bo", "NV") in await ask(db, staleness=None), len(scans)) == (True, 2)
+
+
+async def test_a_machine_that_comes_after_a_delete_knows_whose_it_was(
+    db, engine, hospital, scans, url, tmp_path
+):
+    await db.execute(
+        f"{following(hospital)}; CREATE CACHE c FOR t WITH (keep = 'replication', changes = 'copy')"
+    )
+    async with working(engine):
+        await until_chosen(db)
+        hospital("DELETE FROM t WHERE id = 4")
+        await until_chosen(db)
+        await db.execute("ALTER SOURCE feed PAUSE; DELETE FROM copy WHERE id = 2; ALTER SOURCE feed RESUME")
+    await work(engine)
+    async with working(engine), elsewhere(url, tmp_path) as other:
+        await until_chosen(other)
+        assert await ask(other, "FROM t WHERE id = 2", None) == [ROWS[1]]
+        assert await ask(other, staleness=None) == ROWS[:3]
+
+        async def is_answered_by_the_cache():
+            scans.clear()
+            assert await ask(other, "FROM t WHERE id IN (1, 4)", None) == ROWS[:1]
+            return not scans
+
+        await eventually(is_answered_by_the_cache)
 
 
 async def test_changes_must_be_of_the_producers_own_table(db, hospital, tmp_path):

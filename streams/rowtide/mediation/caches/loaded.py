@@ -65,6 +65,8 @@ class Loaded(Keeper):
         is_down = not is_checked and self.charge.mediator.slowness(self.charge.producer.entry) == math.inf
         if not ((is_down or is_last_resort) and len(held) == len(portion.names)):
             held = {name: piece for name, piece in held.items() if not self._is_due(piece)}
+        if self._may_be_torn(portion, [held[name].stamp if name in held else None for name in portion.names]):
+            held = {}
         if missing := [name for name in portion.names if name not in held]:
             if is_last_resort or (self._checks and self._checks.version is None):
                 raise Unsuitable("cannot tell whether its source has changed")
@@ -112,6 +114,13 @@ class Loaded(Keeper):
         # A load that ended meanwhile is neither among these nor running.
         return stock if ended == self._loader.ended else await asyncio.to_thread(look)
 
+    def _may_be_torn(self, portion: Portion, stamps: Sequence[Stamp | None]) -> bool:
+        """A row that moved between two loads would be in both groups, or in neither. None is a new load."""
+        if self._checks or not isinstance(portion, Groups):
+            return False
+        key = self.charge.producer.entry.key
+        return not set(portion.by) <= set(key) and len(set(stamps)) > 1
+
     def _is_due(self, piece: Piece, *, ahead: bool = False) -> bool:
         """It then answers only in place of a source that is down."""
         if self._checks:
@@ -141,6 +150,8 @@ class Loaded(Keeper):
         loads = {name: load for name, load in running.items() if standing.allows(load.stamp, max_staleness)}
         if isinstance(portion, Whole) and len(loads) < len(running):
             raise Unsuitable("is still being loaded, with rows that are too old")
+        if self._may_be_torn(portion, [loads[name].stamp if name in loads else None for name in missing]):
+            loads = {}
         unloaded, pieces = [name for name in missing if name not in loads], list(held.values())
         has_all = need.limit is None and self._scope.implies(Predicate(need.where.plain.cases))
         patience = PATIENCE_SECONDS if isinstance(portion, Whole) and not has_all else None

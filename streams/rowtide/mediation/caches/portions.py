@@ -62,16 +62,16 @@ class Groups(Portion):
             raise Unsuitable("is loaded a group at a time, and the query does not pin a few of its groups")
         self.names = self._groups = {json.dumps(group, default=str): group for group in groups}
         self._columns = columns
-        self._by = [column.name for column in by]
+        self.by = [column.name for column in by]
 
     def request(self, names: Collection[str]) -> Need:
         values = zip(*(self._groups[name] for name in names), strict=True)
-        tests = (Predicate.on(name, Values.of(own)) for name, own in zip(self._by, values, strict=True))
+        tests = (Predicate.on(name, Values.of(own)) for name, own in zip(self.by, values, strict=True))
         return Need(self._columns, reduce(Predicate.__and__, tests))
 
     def split(self, rows: pa.Table, names: Collection[str]) -> Iterator[tuple[str, pa.Table]]:
         rows, places = rows.combine_chunks(), defaultdict[tuple[Any, ...], list[int]](list)
-        for place, group in enumerate(zip(*(rows[name].to_pylist() for name in self._by), strict=True)):
+        for place, group in enumerate(zip(*(rows[name].to_pylist() for name in self.by), strict=True)):
             places[group].append(place)
         return ((name, rows.take(pa.array(places[self._groups[name]], pa.int64()))) for name in names)
 

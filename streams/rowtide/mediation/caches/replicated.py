@@ -16,6 +16,7 @@ from rowtide.mediation.caches.ages import Moment, Stamp, Standing
 from rowtide.mediation.caches.changes import ChangeTable, Feed, is_alike
 from rowtide.mediation.caches.charge import PATIENCE_SECONDS, Charge, Keeper, outcome
 from rowtide.mediation.caches.checking import Checks
+from rowtide.mediation.caches.deletes import Deletes
 from rowtide.mediation.caches.portions import pinned_values
 from rowtide.mediation.caches.pursuit import Vigil
 from rowtide.mediation.offers import Offer, Unsuitable, require_fresh
@@ -42,6 +43,7 @@ class Replicated(Keeper):
         self._folding: asyncio.Task[None] | None = None
         self._has_folded = False
         self._has_no_gaps_at: object = None
+        self._deletes: Deletes | None = None
 
     async def offer(self, need: Need, max_staleness: float, *, is_last_resort: bool) -> Offer:
         asked, feed = Moment.now(), self._changes.feed()
@@ -83,7 +85,10 @@ class Replicated(Keeper):
             if (now := self._changes.feed()).identity != feed.identity:
                 raise Unsuitable("is being copied again")
             entry = charge.cache.entry.model_copy(update={"columns": self._changes.columns(now)})
-            link, cache = _Latest(self._engine.tuples, now, store), Member(entry, charge.cache.predicate)
+            if not self._deletes or self._deletes.identity != now.identity:
+                self._deletes = Deletes(charge, now)
+            link = _Latest(self._engine.tuples, now, store, self._deletes)
+            cache = Member(entry, charge.cache.predicate)
             supplier = Supplier(charge.table, link, self._engine.batch_duck, cache, charge.producer)
             try:
                 async with aclosing(supplier.rows(need)) as batches:
@@ -110,16 +115,20 @@ class Replicated(Keeper):
 class _Latest:
     """A store, asked as a source would be."""
 
-    def __init__(self, tuples: TupleReader, feed: Feed, store: LatestStore) -> None:
+    def __init__(self, tuples: TupleReader, feed: Feed, store: LatestStore, deletes: Deletes) -> None:
         self._tuples = tuples
         self._table = feed.table
         self._origin = feed.source.origin.encode()
         self._store = store
+        self._deletes = deletes
 
     async def scan(self, entry: Producer, request: Request) -> AsyncGenerator[Given]:
-        batches = map(self._rows, self._winners(request))
-        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
-            yield batch
+        batches = map(self._parted, self._winners(request))
+        while parts := await asyncio.to_thread(next, batches, None):
+            rows, unsigned = parts
+            if len(unsigned.keys) and not await self._deletes.are_own(unsigned):
+                raise Unsuitable("has a delete that may not be its source's")
+            yield rows
 
     async def explain(self, entry: Producer, request: Request) -> str:
         return str(self._table.name)
@@ -127,13 +136,14 @@ class _Latest:
     async def version(self, entry: Producer) -> str | None:
         return None
 
-    def _rows(self, winners: Winners) -> pa.RecordBatch:
-        """Anyone may have written to the table. An old delete no longer says who made it."""
+    def _parted(self, winners: Winners) -> tuple[pa.RecordBatch, Winners]:
+        """Its rows, and the deletes that do not say who made them. Anyone may have written to the table."""
         are_living = present(winners.values)
-        are_own = flags(pc.equal(winners.origins, self._origin)) | ~(are_living | present(winners.origins))
-        if not are_own.all():
+        are_unsigned = ~(are_living | present(winners.origins))
+        if not (flags(pc.equal(winners.origins, self._origin)) | are_unsigned).all():
             raise Unsuitable("has a row that is not its source's")
-        return decode_winners(self._tuples, self._table, winners.keep(are_living))[0]
+        rows = decode_winners(self._tuples, self._table, winners.keep(are_living))[0]
+        return rows, winners.keep(are_unsigned)
 
     def _winners(self, request: Request) -> Iterator[Winners]:
         key, asked = self._table.definition.key_columns, {each.name: each for each in request.columns}
