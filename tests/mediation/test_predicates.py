@@ -97,3 +97,19 @@ def test_a_condition_of_very_many_cases_is_widened_and_says_so(read):
     assert not wide.is_exact
     assert read("n > 50").implies(wide) is False
     assert read("n > 50").overlaps(wide)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "n = -5 AND s IN ('a', '7', '') and x BETWEEN 1 AND 99999999999999999",
+        "n>=007 AND d < '2026-01-02' AND m = 1",
+        "n = 'seven' AND d = 5 AND b = -1",
+        "s = 'it''s'",
+        "s = '$1' AND n = 1",
+        "n = 1.5",
+        "n = 1 /* ' */ AND x = 2 /* ' */",
+    ],
+)
+def test_a_condition_that_shares_its_parse_means_what_it_does_alone(read, where):
+    assert read(where) == read(f"({where})")

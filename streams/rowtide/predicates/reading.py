@@ -1,5 +1,6 @@
 """Reads a condition in SQL as a predicate."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -14,7 +15,7 @@ from rowtide.predicates.values import NULL, Values
 from rowtide.sql.conditions import changing_part
 from rowtide.sql.dialect import clauses_beyond, parse_one
 from rowtide.sql.duck import Duck
-from rowtide.sql.parameters import NOT_PLAIN
+from rowtide.sql.parameters import NOT_PLAIN, Bindings
 from rowtide_schemas.schema import Column, RecordSchema
 
 Resolve = Callable[[exp.Column], Column | None]
@@ -30,6 +31,9 @@ _ACCEPTED: dict[type, Callable[[Any], Values]] = {
 }
 _MIRRORS: dict[type, type] = {exp.GT: exp.LT, exp.GTE: exp.LTE, exp.LT: exp.GT, exp.LTE: exp.GTE}
 _TRUTHS = Values.of([False, True, None])
+_LITERAL = r"-?\b[0-9]{1,18}\b|'[^'\\]*'"
+_TEST = r"[a-z_]\w*(?: ?[<>=]=? ?@| in ?\(@(?:, ?@)*\)| between @ and @)"
+_SIMPLE = re.compile(rf"{_TEST}(?: and {_TEST})*".replace("@", r"\$[0-9]+"), re.ASCII | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -154,8 +158,21 @@ def predicate_of(where: str | None, schema: RecordSchema, duck: Duck) -> Predica
     """Of a condition on one table, which takes no parameters."""
     if where is None:
         return EVERYTHING
-    reader = Reader(lambda node: None if node.table else schema.find(node.name), Constants({}, duck))
-    return reader.rows_where(parse_one(where).tree)
+    shape, bindings = _lifted(where)
+    reader = Reader(lambda node: None if node.table else schema.find(node.name), Constants(bindings, duck))
+    return reader.rows_where(parse_one(shape).tree)
+
+
+def _lifted(where: str) -> tuple[str, Bindings]:
+    """With parameters for literals, if it is simple. Thousands of producers then share a few parses."""
+
+    def lift(found: re.Match[str]) -> str:
+        values[name := str(len(values) + 1)] = found[0][1:-1] if found[0][0] == "'" else int(found[0])
+        return f"${name}"
+
+    values: dict[str, Any] = {}
+    shape = re.sub(_LITERAL, lift, where)
+    return (shape, values) if "$" not in where and _SIMPLE.fullmatch(shape) else (where, {})
 
 
 def _joined(parts: Sequence[Predicate], node: exp.Expr, outcome: bool) -> Predicate:
