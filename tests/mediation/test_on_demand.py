@@ -143,8 +143,11 @@ def test_a_row_that_does_not_fit_is_an_error_even_where_a_partial_answer_would_d
         rows[:] = [ROWS[1], row]
         with pytest.raises(rowtide.QueryError, match=f"producer ral of main.keyed .*{words}"):
             local.static("FROM keyed", allow_partial=True)
-    rows[:] = [{"value": 1}]
-    assert tuples(local.static("SELECT value FROM keyed")) == [(1,)]
+    rows[:] = [{"id": 1, "value": 1}, {"id": 2, "value": 1}, {"id": 1, "value": 2}]
+    with pytest.raises(rowtide.QueryError, match="row 3: an earlier row has the same key"):
+        local.static("SELECT sum(value) FROM keyed")
+    rows[:] = [{"value": 1}] * 2
+    assert tuples(local.static("SELECT value FROM keyed")) == [(1,), (1,)]
 
 
 def test_an_exception_is_logged_there_and_reported_to_the_asker(local, caplog):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rowtide.inputs import InputBatch
 from rowtide.mediation.on_demand.calling import Raised
-from rowtide.mediation.on_demand.fitting import Fitter, Unfit, packed
+from rowtide.mediation.on_demand.fitting import Fitter, Unfit, packed, require_distinct
 from rowtide.mediation.on_demand.messages import MAX_PIECE_BYTES, Piece, Question
 from rowtide.tolerance import shown_seconds
 
@@ -45,19 +45,22 @@ class Answer:
 
     async def _give(self, batches: AsyncGenerator[InputBatch], timeout: float) -> None:
         limit, count, size, sent_at = self._question.limit, 0, 0, time.monotonic()
+        keys: list[pa.RecordBatch] = []
         while limit is None or count < limit:
             async with asyncio.timeout(timeout):
                 given = await anext(batches, None)
             if given is None:
                 break
-            self._held.append(
-                rows := await asyncio.to_thread(self._fitter.fit, given, self._question.columns)
-            )
+            whole = await asyncio.to_thread(self._fitter.fit, given, self._question.columns)
+            self._held.append(rows := whole.select(self._question.columns))
+            keys += [whole.select(self._question.key)] if self._question.key else []
             count, size = count + len(rows), size + rows.nbytes
             if size > MAX_PIECE_BYTES // 2 or time.monotonic() - sent_at > _GATHERING_SECONDS:
                 if not await self._flush(last=False):
                     return
                 size, sent_at = 0, time.monotonic()
+        if keys and count > 1:
+            await asyncio.to_thread(require_distinct, keys)
         await self._flush(last=True)
 
     async def _flush(self, *, last: bool) -> bool:

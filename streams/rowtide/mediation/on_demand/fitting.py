@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from rowtide.inputs import InputBatch
@@ -16,6 +17,9 @@ from rowtide.sql.conditions import failures
 from rowtide.sql.duck import Duck
 from rowtide_schemas.conform import conform
 from rowtide_schemas.schema import RecordSchema
+
+_ROW = "_op"
+"""No column can have this name."""
 
 
 class Unfit(Exception):
@@ -39,6 +43,7 @@ class Fitter:
         }
 
     def fit(self, given: InputBatch, columns: Sequence[str]) -> pa.RecordBatch:
+        """With every column of the table. `columns` are those that were asked for."""
         for bad in given.unreadable[:1]:
             raise Unfit(bad.number, bad.column, bad.reason)
         rows, faults = conform(given.rows, self._schema, self._fixed)
@@ -47,7 +52,16 @@ class Fitter:
         for name in (name for name in columns if name in self._required and rows[name].null_count):
             row = rows[name].is_null().index(True).as_py()
             raise Unfit(int(given.numbers[row]), name, "is missing, and cannot be NULL")
-        return rows.select(columns)
+        return rows
+
+
+def require_distinct(keys: Sequence[pa.RecordBatch]) -> None:
+    """Rows that leave their key out cannot be judged. This blocks."""
+    rows = pa.Table.from_batches(keys)
+    numbered = rows.append_column(_ROW, pa.array(np.arange(1, len(rows) + 1))).drop_null()
+    firsts = numbered.group_by(rows.schema.names, use_threads=False).aggregate([(_ROW, "min")])
+    if len(repeats := np.setdiff1d(numbered[_ROW], firsts[f"{_ROW}_min"])):
+        raise Unfit(int(repeats[0]), rows.schema.names[0], "an earlier row has the same key")
 
 
 def packed(rows: pa.RecordBatch, first: int) -> Iterator[str]:

@@ -107,6 +107,7 @@ def _question(request: Request) -> Question:
     return Question(
         id=uuid4().hex,
         columns=[column.name for column in request.columns],
+        key=list(request.key),
         where=where if where and len(where) <= _LONGEST_FILTER else None,
         limit=None if where else request.limit,
     )

@@ -29,6 +29,7 @@ Text = Annotated[str, BeforeValidator(printable)]
 class Question(BaseModel, frozen=True):
     id: Id
     columns: list[str]
+    key: list[str] = Field(description="No two rows of the answer may agree in all these columns.")
     where: str | None = Field(description="SQL. The answer may have other rows too.")
     limit: int | None = Field(description="Any so many rows will do.")
 
