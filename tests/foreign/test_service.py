@@ -2,6 +2,7 @@ import gzip
 import json
 import logging
 import threading
+from contextlib import nullcontext
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -129,6 +130,56 @@ def test_pages_that_cannot_be_followed_are_not_taken_for_the_whole(site, service
         ids(site, table)
 
 
+@pytest.mark.parametrize(
+    ("around", "headers", "sign"),
+    [
+        ({"offset": "itr/rec9"}, {}, "/offset"),
+        ({"paging": {"cursors": {"after": "x"}}}, {}, "/paging/cursors/after"),
+        ({"metadata": {"continue": "x"}}, {}, "/metadata/continue"),
+        ({"done": False}, {}, "/done"),
+        ({"last": False}, {}, "/last"),
+        ({"page": 1, "total_pages": 2}, {}, "/total_pages"),
+        ({"total": "5"}, {}, "/total"),
+        ({"hits": {"total": {"value": 5}}}, {}, "/hits/total/value"),
+        ({"links": [{"rel": "self"}, {"rel": "next", "href": "?p=2"}]}, {}, "/links/1"),
+        ({}, {"X_Total_Count": "5"}, "the header x-total-count"),
+        ({}, {"X_WP_TotalPages": "2"}, "the header x-wp-totalpages"),
+        ({}, {"X_Next_Page": "2"}, "the header x-next-page"),
+        ({}, {"Content_Range": "0-3/5"}, "the header content-range"),
+        ({"offset": 0, "total": 4, "pages": 1, "last": True, "next": None}, {"X_Next_Page": ""}, None),
+    ],
+)
+def test_each_common_sign_of_more_pages_is_heeded(site, service, foreign, around, headers, sign):
+    service.answer = lambda *_: reply({"data": CLINICS} | around, **headers)
+    with pytest.raises(rowtide.Error, match=f"more pages, by {sign}") if sign else nullcontext():
+        assert ids(site, foreign(", rows = '/data'")) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "start", "places"),
+    [
+        ("next = '/cursor', cursor_parameter = 'at'", "", [None, "3", "6"]),
+        ("offset_parameter = 'at'", "", [None, "3", "4"]),
+        ("page_parameter = 'at'", "?at=0", ["0", "1", "2"]),
+    ],
+)
+def test_pages_by_cursor_offset_or_number(site, service, foreign, options, start, places):
+    def answer(query, _):
+        at = int(query.get("at", 0)) * (3 if start else 1) * heeds
+        return reply({"data": rows[at : at + 3], "cursor": str(min(at + 3, 6)), "total": 4})
+
+    service.answer, rows, heeds = answer, CLINICS, True
+    table = foreign(f", rows = '/data', {options}", url=service.url + start)
+    assert ids(site, table) == [1, 2, 3, 4]
+    assert [each.get("at") for each in service.queries] == places
+    rows = CLINICS[:3]
+    with pytest.raises(rowtide.MissingSource, match="more pages, by /total"):
+        ids(site, table)
+    heeds = False
+    with pytest.raises(rowtide.MissingSource, match="gave page 1 twice"):
+        ids(site, table)
+
+
 def test_a_service_may_say_that_it_has_more_than_the_limit_asked_for(site, service, foreign):
     def answer(query, _):
         most = min(int(query.get("top", 9)), largest)
@@ -197,7 +248,7 @@ def test_credentials_go_only_to_the_service_and_are_never_shown(site, service, f
         (reply(b"[" * 100_000), "not valid JSON"),
         (reply({"error": "later"}), "no array of rows"),
         (reply(b"[]", Content_Length="10"), "cannot be reached"),
-        (reply(CLINICS, Link='<?page=2>; rel="next"'), "go in a loop"),
+        (reply([], Link='<?page=2>; rel="next"'), "go in a loop"),
         (reply([], 302, Location="?again=1"), "redirected more than 5"),
         (reply(gzip.compress(b" " * 33 * 2**20, 1), Content_Encoding="gzip"), "larger than 32 MB"),
     ],
@@ -228,6 +279,9 @@ def test_a_silent_service_times_out_and_is_hung_up_on(site, service, foreign):
         (", token = 'hush'", "keeps no secret"),
         (", token_header = 'X-Key'", "give token"),
         (", rows = 'data'", "JSON pointer"),
+        (", cursor_parameter = 'at'", "needs next"),
+        (", page_parameter = 'at'", "count from 0 or 1"),
+        (", offset_parameter = 'at', next = '/next'", "only one of"),
         (", parameters = 'stat=st'", "no column stat. Did you mean state"),
         (", parameters = 'state=q, id=q'", "each query parameter once"),
     ],

@@ -11,31 +11,22 @@ import httpx
 
 from rowtide.connectors import ConnectorError, Outage
 from rowtide_connectors.files.json_rows import to_json
+from rowtide_connectors.foreign.paging import Signs, members
 from rowtide_connectors.foreign.service_options import ServiceOptions
 from rowtide_connectors.web import keep_out_of_logs
 
 _MOST_BYTES = 32 * 2**20
 _MOST_REDIRECTS = 5
-_MORE = re.compile(r"next(page)?(ur[il]|link|cursor|token|offset)?|odatanextlink|has(more|next(page)?)")
-_TOTAL = re.compile(r"count|total(count|results|items|elements|records|rows)?")
 _ADVICE = dict.fromkeys((401, 403), "Check the option token.")
 
 
 class Page(NamedTuple):
     rows: bytes
     """A JSON array."""
+    size: int
+    """How many rows it has."""
     next: httpx.URL | None
-    more: str | None
-    """Where it says that another page follows, if it has no `next`."""
-    larger_total: str | None
-    """Where it says that there are more rows than it has."""
-
-
-def unfollowed(pointer: str) -> ConnectorError:
-    return ConnectorError(
-        f"The service seems to have more pages, by {pointer[:100]}. "
-        "Point the option next at their URL, or give next = '' if there are none."
-    )
+    signs: Signs
 
 
 class Pages:
@@ -71,41 +62,44 @@ class Pages:
             array = to_json(rows := self._rows(document)).encode(errors="backslashreplace")
         except (ValueError, ArithmeticError, RecursionError):
             raise ConnectorError("The service's answer is not valid JSON. Check the option url.") from None
-        links = (
-            link["url"] for link in response.links.values() if "next" in link.get("rel", "").lower().split()
-        )
-        target = next(links, None) or self._next_in(document)
-        totals = (
-            at for at, total in self._hints(document, _TOTAL) if type(total) is int and total > len(rows)
-        )
-        if target:
-            return Page(array, self._following(response.url, target), None, None)
-        return Page(
-            array, None, next((at for at, _ in self._hints(document, _MORE)), None), next(totals, None)
-        )
+        options, is_denied = self._options, self._options.next == ""
+        signs = Signs() if is_denied else Signs.of(document, options.rows, response.headers)
+        return Page(array, len(rows), self._next(response, document, len(rows)), signs)
+
+    def _next(self, response: httpx.Response, document: Any, size: int) -> httpx.URL | None:
+        options, url = self._options, response.url
+        if counter := options.page_parameter or options.offset_parameter:
+            if not (place := url.params.get(counter, "0" if options.offset_parameter else "")).isdecimal():
+                raise ConnectorError(f"The service redirected to a URL with no number as {counter}.")
+            return (
+                url.copy_set_param(counter, int(place) + (1 if options.page_parameter else size))
+                if size
+                else None
+            )
+        given = _pointed_at(document, options.next) if options.next else None
+        if options.cursor_parameter and given:
+            if type(given) not in (str, int):
+                raise ConnectorError(f"What the service gave at {options.next} is not a cursor.")
+            # Some give their last cursor back for ever.
+            is_over = not size and url.params.get(options.cursor_parameter) == str(given)
+            return None if is_over else url.copy_set_param(options.cursor_parameter, given)
+        for link in response.links.values():
+            if "next" in link.get("rel", "").lower().split():
+                return self._following(url, link["url"])
+        if given and not (isinstance(given, str) and re.match(r"(?i)https?://|[/?]", given)):
+            raise ConnectorError(
+                f"What the service gave at {options.next} is not a page's URL. "
+                "If it is a cursor, give the option cursor_parameter."
+            )
+        return self._following(url, given) if given else None
 
     def _rows(self, document: Any) -> list[Any]:
         if isinstance(rows := _pointed_at(document, self._options.rows), list):
             return rows
-        arrays = (pointer for pointer, value in _members(document) if isinstance(value, list))
         raise ConnectorError(
             f"The service's answer has no array of rows at {self._options.rows or 'its top'}. "
-            f"Say where it is, as in rows = '{next(arrays, '/data')[:100]}'."
+            f"Say where it is, as in rows = '{next(_arrays(document), '/data')[:100]}'."
         )
-
-    def _next_in(self, document: Any) -> str | None:
-        if self._options.next and (target := _pointed_at(document, self._options.next)):
-            if not (isinstance(target, str) and re.match(r"(?i)https?://|[/?]", target)):
-                raise ConnectorError(f"What the service gave at {self._options.next} is not a page's URL.")
-            return target
-        return None
-
-    def _hints(self, document: Any, names: re.Pattern[str]) -> Iterator[tuple[str, Any]]:
-        """What is set under keys that commonly tell of paging, unless the options deny that there is any."""
-        for pointer, value in _members(document) if self._options.next != "" else ():
-            keys = re.sub(r"[^a-z/]", "", pointer.lower()).split("/")
-            if value and not isinstance(value, dict | list) and any(map(names.fullmatch, keys)):
-                yield pointer, value
 
     def _following(self, url: httpx.URL, target: str) -> httpx.URL:
         found, own = url.join(target), self._url
@@ -143,16 +137,14 @@ async def _content(response: httpx.Response) -> bytes:
 
 
 def _pointed_at(value: Any, pointer: str) -> Any:
-    """By RFC 6901. None if there is nothing there."""
+    """None if there is nothing there."""
     for key in pointer.split("/")[1:]:
-        members = {str(at): item for at, item in enumerate(value)} if isinstance(value, list) else value
-        value = members.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+        value = dict(members(value)).get(f"/{key}")
     return value
 
 
-def _members(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
-    """Those of objects within objects, each with its pointer."""
-    for key, member in value.items() if isinstance(value, dict) else ():
-        inner = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
-        yield inner, member
-        yield from _members(member, inner)
+def _arrays(value: Any, pointer: str = "") -> Iterator[str]:
+    if isinstance(value, list):
+        yield pointer
+    else:
+        yield from (found for inner, member in members(value, pointer) for found in _arrays(member, inner))

@@ -13,7 +13,8 @@ from rowtide.connectors.foreign import Given
 from rowtide.inputs import InputBatch
 from rowtide_connectors.files import FileOptions, InputFile, infer_columns
 from rowtide_connectors.foreign.awaiting import Awaiting
-from rowtide_connectors.foreign.pages import Page, Pages, unfollowed
+from rowtide_connectors.foreign.pages import Page, Pages
+from rowtide_connectors.foreign.paging import Sign
 from rowtide_connectors.foreign.service_options import ServiceOptions
 from rowtide_connectors.foreign.wanted import Wanted, in_terms_of_options, name_key
 from rowtide_schemas.conform import conform_column
@@ -85,6 +86,7 @@ class ServiceTable(Awaiting):
         first = httpx.URL(self.options.url.get_secret_value())
         url: httpx.URL | None = first.copy_merge_params(parameters) if parameters else first
         asked: set[httpx.URL] = set()
+        opening, before, count = None, None, 0
         while url:
             if url in asked:
                 raise ConnectorError(f"The service's pages go in a loop, after page {len(asked):,}.")
@@ -93,17 +95,40 @@ class ServiceTable(Awaiting):
                     f"The service has over {_MOST_PAGES:,} pages. Ask for larger ones in url."
                 )
             asked.add(url)
-            rows, url, more, larger_total = self.outcome(self._get(url))
-            if more and self.options.limit_parameter not in parameters:
-                raise unfollowed(more)
-            yield InputFile(io.BytesIO(rows), reading, name=f"Page {len(asked)}")
+            page = self.outcome(self._get(url))
+            if before and page.size and page.rows == before.rows:
+                raise ConnectorError(
+                    f"The service gave page {len(asked) - 1:,} twice. Check how it is paged."
+                )
+            url, opening, before, count = page.next, opening or page, page, count + page.size
+            if not url and page.signs.more and self.options.limit_parameter not in parameters:
+                raise _unfollowed(page.signs.more)
+            yield InputFile(io.BytesIO(page.rows), reading, name=f"Page {len(asked)}")
             # Only now, since a query with a limit may have had all that it wants.
-            if hint := more or (larger_total if len(asked) == 1 else None):
-                raise unfollowed(hint)
+            if not url and (sign := self._sign_of_more(opening, page, len(asked), count)):
+                raise _unfollowed(sign)
+
+    def _sign_of_more(self, first: Page, last: Page, pages: int, rows: int) -> Sign | None:
+        """A total that changed meanwhile counts only if both figures were missed."""
+        more, cursor, all_pages, all_rows = last.signs
+        totals = [page.signs.rows for page in (first, last)]
+        if all(total and total.figure > rows for total in totals):
+            return all_rows
+        if pages > 1:
+            return more
+        is_one_of_many = all_pages and all_pages.figure > 1
+        return more or (all_pages if is_one_of_many else cursor if rows and not self.options.next else None)
 
     async def _get(self, url: httpx.URL) -> Page:
         self._pages = self._pages or Pages(self.options)
         return await self._pages.get(url)
+
+
+def _unfollowed(sign: Sign) -> ConnectorError:
+    return ConnectorError(
+        f"The service seems to have more pages, by {sign.place[:100]}. Say how to follow them, with the "
+        "option next, page_parameter or offset_parameter, or give next = '' if there are none."
+    )
 
 
 def _points(request: Request, column: Column) -> list[Any] | None:

@@ -18,6 +18,9 @@ class ServiceOptions(ReadingOptions, frozen=True):
     ca_file: Path | None = None
     rows: str = ""
     next: str | None = None
+    cursor_parameter: str | None = None
+    page_parameter: str | None = None
+    offset_parameter: str | None = None
     parameters: str = ""
     limit_parameter: str | None = None
 
@@ -48,8 +51,17 @@ class ServiceOptions(ReadingOptions, frozen=True):
     def _agree(self) -> Self:
         if self.token_header and not self.token:
             raise ValueError("token_header names where the token goes, so give token = 'env:NAME' too")
-        sent = [*self.filters.values(), *filter(None, [self.limit_parameter])]
         own = httpx.URL(self.url.get_secret_value()).params
+        if self.cursor_parameter and not self.next:
+            raise ValueError("cursor_parameter needs next, a JSON pointer to the cursor")
+        if sum(map(bool, (self.next, self.page_parameter, self.offset_parameter))) > 1:
+            raise ValueError("give only one of next, page_parameter and offset_parameter")
+        if self.page_parameter and not own.get(self.page_parameter, "").isdecimal():
+            raise ValueError(
+                f"pages may count from 0 or 1, so end url with the first: ?{self.page_parameter}=1"
+            )
+        paging = self.limit_parameter, self.cursor_parameter, self.page_parameter, self.offset_parameter
+        sent = [*self.filters.values(), *filter(None, paging)]
         if len(set(sent)) < len(sent) or any(name in own for name in self.filters.values()):
             raise ValueError("name each query parameter once, in url or in parameters")
         return self
