@@ -1,6 +1,7 @@
 import pytest
 
 import rowtide.aio
+from rowtide_agents.accounting import plugins
 from rowtide_agents.accounting.centre import Centre
 
 
@@ -10,3 +11,4 @@ async def centre(tmp_path):
     async with rowtide.aio.connect(tmp_path / "books") as db:
         await (installed := Centre(db)).install()
         yield installed
+    plugins.stop_all()

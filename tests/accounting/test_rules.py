@@ -1,6 +1,7 @@
 import pytest
 
 import rowtide.aio
+from rowtide_agents.accounting import plugins
 from rowtide_agents.accounting.centre import Centre
 from tests.accounting.books import costs, put, reasons
 from tests.accounting.samples import job
@@ -76,6 +77,38 @@ async def test_a_plug_in_is_read_again_when_its_file_changes(centre, tmp_path, m
     (tmp_path / "site_checks.py").write_text("def check(job): return True")
     await centre.catch_up(afresh=True)
     assert await costs(centre) == {f"m1/{number}": 1 for number in range(1, 5)}
+
+
+HANGING = """
+import os, re, time
+def check(job):
+    print("judging", job["job_id"])
+    if job["queue"] == "sleeps": time.sleep(600)
+    if job["queue"] == "spins": re.match("(a+)+b", "a" * 99)
+    if job["queue"] == "dies": os._exit(1)
+"""
+
+
+async def test_a_plug_in_that_hangs_or_dies_holds_back_only_those_jobs(centre, tmp_path, monkeypatch, capfd):
+    (tmp_path / "slow.py").write_text(HANGING)
+    monkeypatch.setenv("ROWTIDE_PLUGINS", str(tmp_path))
+    monkeypatch.setattr(plugins, "_JOB_SECONDS", 1)
+    await put(centre, "rules", {"name": "r", "plugin": "slow:check"})
+    queues = "sleeps", "fine", "spins", "dies", "fine"
+    await put(centre, "jobs", *(job(number, queue=queue) for number, queue in enumerate(queues)))
+    failed = [
+        "job 0: rule r: slow:check did not answer within 1 s",
+        "job 2: rule r: slow:check did not answer within 1 s",
+        "job 3: rule r: slow:check ended its process",
+    ]
+    *found, spared = await reasons(centre)
+    assert (found, "tried in a few minutes" in spared, await costs(centre)) == (failed, True, {"m1/1": 1})
+
+    plugins.load("slow:check")._rests_until = 0
+    await centre.catch_up(afresh=True)
+    assert (await reasons(centre), await costs(centre)) == (failed, {"m1/1": 1, "m1/4": 1})
+    printed = capfd.readouterr()
+    assert (printed.out, printed.err.count("judging")) == ("", len(queues))
 
 
 async def test_a_rule_cannot_name_a_file_outside_the_folder(centre, tmp_path, monkeypatch):

@@ -26,6 +26,16 @@ class Charge(NamedTuple):
         return ZERO if self.refunded is None else max(self.cost - self.refunded, ZERO)
 
 
+class _Refund(NamedTuple):
+    """Of a run whose charge was taken back, and is to be made again."""
+
+    refunded: Decimal | None
+
+
+def _together(one: Decimal | None, other: Decimal | None) -> Decimal | None:
+    return None if one is None or other is None else one + other
+
+
 class Charges:
     def __init__(
         self, turn: Turn, policy: Policy, accounts: Accounts, usage: Usage, uncovered: Uncovered
@@ -35,6 +45,7 @@ class Charges:
         self._usage = usage
         self._uncovered = uncovered
         self._store = turn.store("charges", Charge)
+        self._owed = turn.store("refunds", _Refund)
         self.get = self._store.get
 
     def load(self, run_ids: Iterable[str]) -> None:
@@ -65,6 +76,30 @@ class Charges:
         if before := self._store.get(run_id):
             self._store.put(run_id, None)
             self._post("adjustment", run_id, before, -1, -before.net, note)
+
+    def withdraw(self, run_id: str, heir: str, note: str) -> None:
+        """Reverse a charge whose run goes on under `heir`, which is owed its refunds."""
+        before, owed = self._store.get(run_id), self._owed.get(run_id)
+        self.reverse(run_id, note)
+        self.forget_refunds(run_id)
+        for each in filter(None, (before, owed)):
+            if each.refunded != ZERO:
+                earlier = self._owed.get(heir) or _Refund(ZERO)
+                self._owed.put(heir, _Refund(_together(earlier.refunded, each.refunded)))
+
+    def honour_refunds(self, run_id: str) -> None:
+        """Those that it is owed, once it has a charge."""
+        if (owed := self._owed.get(run_id)) and (before := self._store.get(run_id)):
+            self.forget_refunds(run_id)
+            after = before._replace(refunded=_together(before.refunded, owed.refunded))
+            self._adjust(run_id, before, after, "it keeps its refunds")
+
+    def forget_refunds(self, run_id: str) -> None:
+        if self._owed.get(run_id):
+            self._owed.put(run_id, None)
+
+    def load_refunds(self, run_ids: Iterable[str]) -> None:
+        self._owed.load(run_ids)
 
     def pass_on(self, run_id: str, heir: str, job: Job) -> None:
         """A run has lost one of its rows. It keeps its payer and its refunds."""

@@ -57,10 +57,11 @@ class Charging:
     def _remove(self, run_ids: list[str]) -> None:
         self._charges.load(run_ids)
         self._waiting.load(run_ids)
-        seen = self._runs.among(run_ids)
+        self._charges.load_refunds(seen := self._runs.among(run_ids))
         for run_id in run_ids:
             if run_id in seen:
                 self._runs.remove(run_id)
+                self._charges.forget_refunds(run_id)
             self._charges.reverse(run_id)
             self._waiting.end(run_id)
 
@@ -88,6 +89,8 @@ class Charging:
                 if run_id in seen:
                     self._runs.remove(run_id)
                 reason = charge(row, run_id, job)
+                if run_id in seen:
+                    self._charges.honour_refunds(run_id)
             if reason:
                 refused[run_id] = row, reason
             elif run_id in waiting:

@@ -1,8 +1,8 @@
 """A centre's own checks on jobs. One that cannot be worked out fails the job, which then only waits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from zlib import crc32
 
 import numpy as np
@@ -42,12 +42,13 @@ def breaches(rules: Sequence[Rule], rows: pa.RecordBatch, query: Query) -> dict[
     return found
 
 
-def plugin_digests(rules: Sequence[Rule]) -> list[int | None]:
-    """They change when a plug-in's file does."""
+def plugin_digests(rules: Sequence[Rule]) -> list[tuple[int, bool] | None]:
+    """They change when a plug-in's file does, and when it may be asked again."""
 
-    def digest(name: str) -> int | None:
+    def digest(name: str) -> tuple[int, bool] | None:
         with suppress(InputError):
-            return crc32(plugins.source_of(name)[1])
+            plugin = plugins.load(name)
+            return crc32(plugin.file[1]), plugin.is_resting
         return None
 
     return [digest(rule.plugin) for rule in rules if rule.plugin]
@@ -77,20 +78,10 @@ def _by_condition(rule: Rule, rows: pa.RecordBatch, query: Query) -> Iterator[tu
 
 def _by_plugin(rule: Rule, rows: pa.RecordBatch) -> Iterator[tuple[int, str]]:
     try:
-        check = plugins.load(str(rule.plugin))
+        objections = plugins.load(str(rule.plugin)).objections([*to_dicts(rows)])
     except InputError as error:
-        yield from ((row, str(error)) for row in range(len(rows)))
-        return
-    for row, job in enumerate(to_dicts(rows)):
-        if reason := _objection(rule, check, job):
+        objections = [str(error)] * len(rows)
+    for row, objection in enumerate(objections):
+        if objection is not None:
+            reason = str(objection or rule.message or f"{rule.plugin} refuses it")
             yield row, reason.encode(errors="replace").decode()
-
-
-def _objection(rule: Rule, check: plugins.Check, job: Mapping[str, Any]) -> str | None:
-    try:
-        outcome = check(job)
-        if isinstance(outcome, str):
-            return outcome or None
-        return None if outcome is None or outcome else rule.message or f"{rule.plugin} refuses it"
-    except (Exception, SystemExit) as error:
-        return f"{rule.plugin} raised {type(error).__name__}: {error}"

@@ -53,7 +53,9 @@ class Runs:
         """The rows that are about to be taken."""
         self._around = {run_id: _keys(job, sighting, DAY) for run_id, job, sighting in arriving}
         self._files.load(keys := list(chain.from_iterable(self._around.values())))
-        self._seen.load(chain(self._around, *filter(None, map(self._files.get, keys))))
+        filed = list(chain(*filter(None, map(self._files.get, keys))))
+        self._seen.load(chain(self._around, filed))
+        self._charges.load_refunds(chain(self._around, filed) if filed else ())
 
     def charged_as(self, run_id: str) -> str:
         seen = self._seen.get(run_id)
@@ -99,9 +101,10 @@ class Runs:
             if not (before and before.head):
                 self._put(run_id, new)
             return reason
-        for other in heads:
+        for other in dict.fromkeys([*heads, run_id]):
             if other != head or not whole:
-                self._charges.reverse(other, f"it is a part of the run {head}")
+                self._charges.withdraw(other, head, f"it is a part of the run {head}")
+        self._charges.honour_refunds(head)
         if before:
             self._parts[run_id] = None
             self._stir(self._near(run_id, before))
@@ -124,7 +127,7 @@ class Runs:
         if run and (whole := _whole(run)):
             self._charges.pass_on(seen.head, head, whole)
         else:
-            self._charges.reverse(seen.head)
+            self._charges.withdraw(seen.head, head, "the job was deleted")
         self._parts |= dict.fromkeys(run)
         self._keep(head, run)
         self._stir(self._near(run_id, seen))

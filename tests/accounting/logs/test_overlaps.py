@@ -10,6 +10,7 @@ import pytest
 from rowtide_agents.accounting import collecting
 from rowtide_agents.accounting.exporting import jobs_to_export
 from rowtide_connectors.schedulers.exporting import usage_records
+from tests.accounting.books import audit
 from tests.accounting.logs.helpers import ingest, outcome, sacct, suspended, table
 from tests.accounting.samples import job
 from tests.cli.commands import Rowtide
@@ -175,6 +176,38 @@ async def test_a_run_of_several_rows_is_exported_corrected_refunded_and_deleted(
     assert await table(
         centre, "SELECT sum(amount), sum(amount) FILTER (account = 'machine:m') FROM accounting.ledger"
     ) == [(0, 0)]
+
+
+@pytest.mark.parametrize(("refunds", "left"), [((1, 2), 25), ((0, 2), 26), ((1, None), 0)])
+async def test_runs_that_turn_out_to_be_one_keep_their_refunds(centre, write, refunds, left):
+    await ingest(centre, write(sacct(row(2, 6, **NO_SUBMIT), row(24, 30))))
+    for part, amount in zip(
+        await centre.db.latest("FROM accounting.jobs ORDER BY ended_at"), refunds, strict=True
+    ):
+        assert amount == 0 or (await centre.refund(part["run_id"], amount)).granted
+    await ingest(centre, write(sacct(row(2, 30))))
+    assert await table(centre, "SELECT jobs, charged FROM accounting.usage") == [(1, left)]
+    await audit(centre)
+
+
+async def test_a_run_keeps_its_refund_while_it_is_not_charged_and_until_it_is_deleted(centre, write):
+    usage = "SELECT jobs, charged FROM accounting.usage"
+    await ingest(centre, path := write(sacct(row(2, 24, **RUNNING), row(24, 30))))
+    [last] = await centre.db.latest("FROM accounting.jobs WHERE state = 'completed'")
+    assert (await centre.refund(last["run_id"], 2)).granted
+    for deleted, left in (("state = 'completed'", 26), ("true", 28)):
+        await centre.db.execute(f"DELETE FROM accounting.jobs WHERE {deleted}")
+        assert await table(centre, usage) == []
+        await ingest(centre, path)
+        assert await table(centre, usage) == [(1, left)]
+
+
+async def test_a_row_that_is_given_the_ids_of_a_run_is_no_longer_charged_apart(centre, write):
+    await ingest(centre, write(sacct(row(2, 5))))
+    [read] = await centre.db.latest("FROM accounting.jobs")
+    for ids, jobs in (({"listed_id": None, "raw_id": None}, 2), ({}, 1)):
+        await centre.db.publish("accounting.jobs", [read | {"run_id": "by hand"} | ids])
+        assert await outcome(centre) == (jobs, jobs * 3 * HOUR, 0)
 
 
 async def test_a_repeat_fills_in_its_row_and_leaves_a_correction(centre, write):

@@ -108,7 +108,7 @@ async def _rule(centre: Centre, row: Row, given: Row) -> list[str]:
             f"ROWTIDE_PLUGINS is not set here, so it was not tried. Jobs wait unless workers find {plugin}."
         ]
     if plugin:
-        plugins.load(plugin)
+        plugins.load(plugin).start()
     return []
 
 
