@@ -16,7 +16,7 @@ x-rowtide: &rowtide
     - {path: rowtide.env, required: false}
   environment:
     ROWTIDE_URL: kafka://kafka:9092
-  networks: [default, log]
+  networks: [default, log, metrics]
   read_only: true
   ulimits: {nofile: 524288}
   stop_grace_period: 30s
@@ -118,12 +118,12 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=30d
       - --web.listen-address=0.0.0.0:9090
-      # By default it lets any web page that is opened on this machine read its answers.
+      # If its port is ever published, it would let any web page that is opened here read its answers.
       - --web.cors.origin=none
     # The group of the scrape token.
     group_add: ["10001"]
-    ports:
-      - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
+    # It has no login, and holds what SQL metrics show of the tables. So people reach it only through Grafana.
+    networks: [metrics]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro,z
       - scrape-token:/run/rowtide:ro
@@ -142,6 +142,7 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       # The Prometheus data source is a plugin, which it would replace with the newest at every start.
       GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"
+    networks: [default, metrics]
     ports:
       - 127.0.0.1:${GRAFANA_PORT:-3000}:3000
     volumes:
@@ -155,11 +156,12 @@ services:
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]
 
 networks:
-  log:
+  log: &isolated
     internal: true
-    # The machine itself gets no address here, or any of its users could connect to Kafka's container.
+    # The machine itself gets no address here, or any of its users could connect to the containers.
     driver_opts:
       com.docker.network.bridge.gateway_mode_ipv4: isolated
+  metrics: *isolated
 
 volumes:
   kafka:

@@ -17,7 +17,7 @@ tests:
           - exp_labels: {severity: critical, job: rowtide-worker, instance: dead}
             exp_annotations:
               summary: Prometheus cannot scrape dead for rowtide-worker.
-              action: Read the error on Prometheus's Targets page. Start the process. A 401 or 403 is the token, and a 503 or a timeout may be the log.
+              action: Read the target's last error in Prometheus. Start the process. A 401 or 403 is the token, and a 503 or a timeout may be the log.
 
   - name: a process that keeps restarting, and not one that was upgraded
     interval: 1m
@@ -47,7 +47,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: Nothing reports on the agents or the workers, so their alerts cannot fire.
-              action: See that Prometheus's Targets page has a server or a worker that is up. If so, its log says what is missing.
+              action: See that `up` is 1 for a server or a worker. If so, its log says what is missing.
 
   - name: the loss of every worker is one alert, and not one for each agent or metric
     interval: 1m

@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Prometheus cannot scrape {{ $labels.instance }} for {{ $labels.job }}."
-          action: Read the error on Prometheus's Targets page. Start the process. A 401 or 403 is the token, and a 503 or a timeout may be the log.
+          action: Read the target's last error in Prometheus. Start the process. A 401 or 403 is the token, and a 503 or a timeout may be the log.
 
       # A process that comes straight back is never down for long.
       - alert: RowtideRestarting
@@ -27,7 +27,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Nothing reports on the agents or the workers, so their alerts cannot fire.
-          action: See that Prometheus's Targets page has a server or a worker that is up. If so, its log says what is missing.
+          action: See that `up` is 1 for a server or a worker. If so, its log says what is missing.
 
       - alert: RowtideNoWorkers
         expr: max(rowtide_workers{job=~"rowtide-(server|worker)"}) == 0

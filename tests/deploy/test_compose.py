@@ -40,17 +40,21 @@ def test_nothing_starts_until_a_password_is_chosen(tmp_path):
     assert "GRAFANA_PASSWORD" in done.stderr
 
 
-def test_ports_are_on_loopback_and_only_rowtide_reaches_kafka(compose):
+def test_only_what_has_a_login_is_published_and_only_on_loopback(compose):
     services = compose["services"]
     ports = {(name, port["host_ip"]) for name, each in services.items() for port in each.get("ports", [])}
-    assert ports == {("server", "127.0.0.1"), ("prometheus", "127.0.0.1"), ("grafana", "127.0.0.1")}
-    [network] = services["kafka"]["networks"]
+    assert ports == {("server", "127.0.0.1"), ("grafana", "127.0.0.1")}
+
+
+@pytest.mark.parametrize(
+    ("name", "neighbours"), [("kafka", {"server", "worker"}), ("prometheus", {"server", "worker", "grafana"})]
+)
+def test_what_has_no_login_is_reached_only_by_those_who_need_it(compose, name, neighbours):
+    services = compose["services"]
+    [network] = services[name]["networks"]
     assert compose["networks"][network]["internal"]
-    assert {name for name, each in services.items() if network in each["networks"]} == {
-        "kafka",
-        "server",
-        "worker",
-    }
+    assert "isolated" in compose["networks"][network]["driver_opts"].values()
+    assert {other for other, each in services.items() if network in each["networks"]} == {name, *neighbours}
 
 
 def test_every_service_is_pinned_checked_and_restarted_and_its_log_is_bounded(compose):
