@@ -10,6 +10,7 @@ PAGES = [
     "Producers",
     "SQL",
     "Plans",
+    "Jobs",
     "Job logs",
     "Lineage",
     "Policies",
@@ -132,6 +133,30 @@ def test_logs_follow_filter_and_pause(console, db):
     console.shows("it's broken")
 
 
+def test_jobs_of_one_id_are_told_apart_and_one_that_is_cut_off_is_silent(console, db):
+    db.execute("""
+        INSERT INTO monitor.jobs (owner, job_id, run_id, state, exit_code)
+        VALUES ('ral', '4711', 'a', 'failed', 3), ('pic', '4711', 'b', 'running', NULL),
+            ('cern', '4711', 'c', 'running', NULL);
+        INSERT INTO monitor.job_samples (owner, job_id, run_id) VALUES ('pic', '4711', 'b');
+        INSERT INTO monitor.job_output (owner, job_id, text)
+        VALUES ('ral', '4711', 'no such file'), ('pic', '4711', 'all fine')""")
+    rows = console.page.get_by_role("row")
+    console.open("jobs", filter="4711", state="running")
+    expect(rows.filter(has_text="running")).to_have_count(2)
+
+    def as_if_old(route):
+        route.continue_(post_data=route.request.post_data.replace("now() -", "now() +"))
+
+    with console.page.route("**/statements", as_if_old):
+        console.open("jobs", filter="4711")
+        expect(rows.filter(has_text="cern")).to_contain_text("silent")
+        expect(rows.filter(has_text="pic")).to_contain_text("running")
+    rows.filter(has_text="ralfailed3").get_by_role("link").click()
+    expect(console.page.get_by_role("listbox").get_by_role("option")).to_have_text(["ral/4711no such file"])
+    db.execute("DELETE FROM monitor.jobs")
+
+
 def test_suspended_tuples_are_retried_and_discarded(console, db):
     db.execute("CREATE TABLE sizes (n INT CONSTRAINT small CHECK (n < 10), name TEXT)")
     db.publish("sizes", [{"n": 11, "name": "Zoë"}, {"n": "many"}], on_error="suspend")
@@ -230,6 +255,7 @@ def test_every_page_suits_an_account_with_no_grants_and_then_one_with_few(visito
         "No producers to see",
         "What is true now?",
         "Write a query to see its plan",
+        "No jobs to see",
         "No logs to see",
         nothing,
         "Only an admin sees policies",
@@ -272,7 +298,7 @@ def test_keys_reach_every_page_which_fits_a_phone_and_the_theme_is_kept(visitor,
     visitor.log_in(server.token)
     page = visitor.page
     page.set_viewport_size({"width": 390, "height": 844})
-    for key, title in zip("otpsejlcdbua", PAGES, strict=True):
+    for key, title in zip("otpserjlcdbua", PAGES, strict=True):
         page.get_by_role("main").press("g")
         page.keyboard.press(key)
         expect(page.get_by_role("heading", level=1)).to_have_text(title)

@@ -7,6 +7,7 @@ const modules = await Promise.all([
   import("./producers/page.js"),
   import("./sql/page.js"),
   import("./plans/page.js"),
+  import("./jobs/page.js"),
   import("./logs/page.js"),
   import("./lineage/page.js"),
   import("./policies/page.js"),

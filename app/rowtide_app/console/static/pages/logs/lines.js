@@ -44,20 +44,17 @@ export function Lines({ lines, following, onPause }) {
 
   const shown = lines.slice(view.start, view.end);
   const widestJob = useRef(0);
-  widestJob.current = Math.min(
-    24,
-    Math.max(widestJob.current, ...shown.map(({ job_id }) => job_id?.length ?? 0)),
-  );
+  widestJob.current = Math.min(32, Math.max(widestJob.current, ...shown.map((line) => jobOf(line).length)));
 
   const today = new Date().toISOString().slice(0, 10);
   const dated = useMemo(() => lines.some(({ time }) => time && !time.startsWith(today)), [lines, today]);
 
   const traceback = () => html`<span class="tag">traceback</span>`;
-  const drawn = ({ time, level, job_id, text, exception }, offset) => html`
+  const drawn = ({ time, level, text, exception, ...line }, offset) => html`
     <div role="option" class=${TONES.get(level)} ...${view.rowProps(view.start + offset)}>
       <time class="muted">${time?.slice(dated ? 5 : 11, 19).replace("T", " ")}</time>
       <span class="level clip">${level}</span>
-      <span class="muted clip optional">${job_id}</span>
+      <span class="muted clip optional">${jobOf(line)}</span>
       <span class="clip">${printable(text)}${exception && traceback()}</span>
     </div>
   `;
@@ -75,6 +72,11 @@ export function Lines({ lines, following, onPause }) {
       </div>
     </div>
   `;
+}
+
+/** Two sites may use the same id. */
+function jobOf({ owner, job_id }) {
+  return legible([owner, job_id].filter(Boolean).join("/"));
 }
 
 function printable(text) {

@@ -8,7 +8,7 @@ import { icons } from "../../ui/icons.js";
 import { Page } from "../../ui/layout.js";
 import { Empty, Loaded, Loading, Notice, Problem, State, Warnings } from "../../ui/states.js";
 import { Lines } from "./lines.js";
-import { LEVELS, queriesFor } from "./queries.js";
+import { LEVELS, SPANS, queriesFor } from "./queries.js";
 import { useLines } from "./use-lines.js";
 
 const ICON = "M2 3.5h.1M5 3.5h9M2 8h.1M5 8h6M2 12.5h.1M5 12.5h8";
@@ -21,13 +21,7 @@ const LEVEL_OPTIONS = [
   ["output", "Printed output"],
   ["stderr", "Standard error"],
 ];
-const SPANS = [
-  ["1m", "Last minute"],
-  ["15m", "Last 15 minutes"],
-  ["1h", "Last hour"],
-  ["1d", "Last day"],
-  ["7d", "Last week"],
-];
+const SPAN_OPTIONS = SPANS.map(([span, label]) => [span, label]);
 const RECENT_JOBS = "SELECT job_id FROM monitor.jobs GROUP BY job_id ORDER BY max(started_at) DESC";
 
 function Logs({ params }) {
@@ -53,10 +47,10 @@ function Logs({ params }) {
 }
 
 function Viewer({ params, visible }) {
-  const { job, text, since = "15m" } = params;
+  const { owner, job, text, since = "15m" } = params;
   // A link's level that is not one of these filters nothing, and must not look as if it did.
   const [level] = LEVEL_OPTIONS.find(([each]) => each.toLowerCase() === params.level?.toLowerCase()) ?? [""];
-  const sources = queriesFor({ level, job, text, since }).filter(({ table }) => visible.has(table));
+  const sources = queriesFor({ level, owner, job, text, since }).filter(({ table }) => visible.has(table));
   const arriving = useLines(sources);
   const [paused, setPaused] = useState(null);
   useLayoutEffect(() => setPaused(null), [arriving.subject]);
@@ -70,10 +64,11 @@ function Viewer({ params, visible }) {
   return html`
     <div class="toolbar">
       <${Filter} label="Text in the line" class="grow" value=${text} onChange=${set("text")} />
+      <${Filter} label="Owner" size="10" value=${owner} onChange=${set("owner")} />
       <${Filter} label="Job id" list="jobs" size="12" value=${job} onChange=${set("job")} />
       ${visible.has("monitor.jobs") && html`<${RecentJobs} />`}
       <${Select} aria-label="Level" options=${LEVEL_OPTIONS} value=${level} onChange=${set("level")} />
-      <${Select} aria-label="Since" options=${SPANS} value=${since} onChange=${set("since")} />
+      <${Select} aria-label="Since" options=${SPAN_OPTIONS} value=${since} onChange=${set("since")} />
       <div class="row push">
         <span class="muted unbroken"
           >${counted(lines.length, "line")}${waiting > 0 && `, ${whole(waiting)} more`}</span
@@ -100,7 +95,7 @@ function Viewer({ params, visible }) {
             following=${following}
             onPause=${() => following && setPaused(arriving)}
           />`
-        : html`<${NoLines} state=${state} filtered=${level || job || text} />`
+        : html`<${NoLines} state=${state} filtered=${level || owner || job || text} />`
     }
   `;
 }

@@ -23,7 +23,7 @@ export function Attention({ tables, nodes, workers, who }) {
     </li>
   `;
   const assurance = who.admin
-    ? "Nothing has failed, and no tuple is in suspense."
+    ? "No view, source or sink has failed, and no tuple is in suspense."
     : "That is, as far as your grants show.";
   return html`
     <${Card} title="Needs attention" aside=${items.length || ""}>

@@ -27,7 +27,7 @@ function Overview({ who }) {
       <${Loaded} from=${survey}>
         ${(seen) => html`
           ${seen.tables.some(({ name }) => name === "grid.simulation") && html`<${Simulation} />`}
-          ${who.admin && !hasOwnTables(seen) && firstSteps}
+          ${who.admin && !isInUse(seen) && firstSteps}
           <${Figures} ...${seen} who=${who} />
           <div class="overview-columns">
             <div class="stack">
@@ -42,8 +42,9 @@ function Overview({ who }) {
   `;
 }
 
-function hasOwnTables({ tables, nodes }) {
-  return tables.some(({ name }) => !isBuiltIn(name)) || nodes.some(({ kind }) => kind === "foreign table");
+function isInUse({ tables, nodes }) {
+  const isUsed = ({ name, last_published }) => (name === "monitor.jobs" ? last_published : !isBuiltIn(name));
+  return tables.some(isUsed) || nodes.some(({ kind }) => kind === "foreign table");
 }
 
 async function look(who, signal) {

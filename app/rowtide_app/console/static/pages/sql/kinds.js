@@ -58,9 +58,9 @@ export function KindsOfQuery({ tables }) {
   return html`<nav class="kinds" aria-label="Kinds of query">${cards}</nav>`;
 }
 
-/** The busiest of the user's own tables, if there is one. */
+/** The busiest of the user's own tables, or else the jobs. */
 function mostTelling(tables) {
-  const rank = ({ name, kind }) => 2 * isBuiltIn(name) + (kind === "view");
+  const rank = ({ name, kind }) => 2 * isBuiltIn(name) + (kind === "view") - (name === "monitor.jobs");
   const busier = (one, other) => (other.tuples_per_second ?? 0) - (one.tuples_per_second ?? 0);
   return tables.toSorted((one, other) => rank(one) - rank(other) || busier(one, other))[0];
 }
