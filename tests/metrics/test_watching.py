@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
+from typing import get_args
 
 import pyarrow as pa
 import pytest
@@ -15,10 +16,12 @@ from rowtide.errors import LogError
 from rowtide.heartbeats import WORKERS, Heartbeat, TaskName
 from rowtide.log import Partition, Records
 from rowtide.settings import Settings
+from rowtide.survey.agents import Kind
 from rowtide.survey.survey import Survey
 from rowtide_agents.backup.restoring import restore
 from rowtide_agents.backup.taking import back_up
 from rowtide_agents.pulse import Pulse
+from rowtide_agents.roster import built_in_agents
 from rowtide_agents.worker import Worker
 from rowtide_connectors.sqlite import SQLiteSource
 from rowtide_schemas.table import TableName
@@ -230,6 +233,24 @@ async def test_lineage_agrees_with_each_kinds_own_listing(db, engine, tmp_path):
     await work(engine)
     await db.execute("ALTER VIEW by_site PAUSE")
     assert [(await lineage(db))["view:main.by_site"][each] for each in ("state", "lag")] == ["paused", 0]
+
+
+async def test_the_survey_knows_just_the_agents_that_a_worker_runs(tmp_path):
+    sqlite = f"connector = 'sqlite', url = 'sqlite:///{tmp_path}/shop.db'"
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.execute("CREATE TABLE item (id INTEGER PRIMARY KEY)")
+    async with rowtide.aio.connect(tmp_path / "log") as db:
+        await db.execute(f"""{JOBS}; {view("by_site", BY_SITE)};
+            CREATE OR REPLACE MATERIALIZED VIEW by_site AS {BY_SITE} HAVING count(*) > 1;
+            CREATE SOURCE shop WITH ({sqlite}); CREATE SINK copy WITH ({sqlite}) AS FROM jobs;
+            CREATE ARCHIVE cold WITH (url = '{tmp_path}/cold') AS SELECT * FROM jobs;
+            CREATE APPLICATION accounting; CREATE APPLICATION data""")
+        engine = db.backend.engine
+        surveyed = (await Survey(engine).agents()).items()
+        assert {(id, each.duty.name, each.duty.tasks) for id, each in surveyed} == {
+            (agent.id, agent.name, agent.changelog.partition_count) for agent in built_in_agents(engine)
+        }
+        assert {each.duty.kind for _, each in surveyed} == set(get_args(Kind))
 
 
 async def test_a_source_that_hangs_holds_nobody_up(db, tmp_path, monkeypatch):

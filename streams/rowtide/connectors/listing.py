@@ -1,13 +1,14 @@
 """SHOW SOURCES and SHOW SINKS."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 
 import pyarrow.compute as pc
 
 from rowtide.catalog import Table
 from rowtide.catalog.connectors import Connector
-from rowtide.connectors.status import PATIENCE_SECONDS, statuses
+from rowtide.connectors.status import PATIENCE_SECONDS, Status
 from rowtide.engine import Engine
 from rowtide.errors import Error
 from rowtide.results import Result
@@ -15,9 +16,8 @@ from rowtide.suspense.reading import SuspenseSnapshot
 from rowtide.suspense.withheld import lacking
 
 
-async def listing(engine: Engine, role: str) -> Result:
+async def listing(engine: Engine, role: str, found: Sequence[Status]) -> Result:
     names = {table.id: str(table.name) for table in engine.catalog.tables()}
-    found = await statuses(engine, role)
     counts = await asyncio.gather(*(_suspended(engine, each.connector) for each in found))
     rows = [
         {

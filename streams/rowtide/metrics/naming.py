@@ -75,4 +75,7 @@ def surprises(metric: Metric) -> Iterator[str]:
             yield f"Prometheus sets the label {label} itself, and will call this one exported_{label}."
     for series in metric.values.values() if metric.options.type == "gauge" else ():
         if series.endswith(_OF_OTHER_TYPES):
-            yield f"{series} is a gauge, and Prometheus's tools expect another type of a name that ends so."
+            yield (
+                f"Prometheus keeps _{series.rpartition('_')[2]} for counters and histograms, "
+                f"and {series} is a gauge. Rename the metric or its column, or set type = 'counter'."
+            )

@@ -84,4 +84,4 @@ async def _placed(session: "Session", source: Connector) -> Connector:
 
 async def show(session: "Session", role: str) -> Result:
     session.access.require_admin(f"list {role}s")
-    return await listing(session.engine, role)
+    return await listing(session.engine, role, await session.host.survey.connectors(role, fresh=True))

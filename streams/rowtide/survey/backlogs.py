@@ -3,11 +3,15 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from rowtide.catalog.connectors import Connector
+from rowtide.connectors import status
+from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Backlog
-from rowtide.connectors.status import statuses
+from rowtide.connectors.running import running_source
 from rowtide.engine import Engine
+from rowtide.errors import Error
 from rowtide.tasks import cancel_all
 
 _SHARED_SECONDS = 5
@@ -16,20 +20,26 @@ _REMEMBERED_SECONDS = 120
 
 
 class Backlogs:
-    """A look goes on without its caller, so a database that hangs holds nobody up."""
+    """By connector id."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._looking: asyncio.Task[None] | None = None
-        self._sources: Sequence[Connector] = ()
+        self._asked: Sequence[Connector] = ()
         self._found: Mapping[str, Backlog] = {}
         self._began_at = self._found_at = float("-inf")
 
-    async def by_id(self) -> Mapping[str, Backlog]:
-        sources = [each for each in self._engine.catalog.connectors.all() if each.role == "source"]
-        is_due = sources != self._sources or time.monotonic() - self._found_at >= _SHARED_SECONDS
+    async def fresh(self) -> Mapping[str, Backlog]:
+        sources = self._sources()
+        found = await asyncio.gather(*map(self._ask, sources))
+        return {source.id: backlog for source, backlog in zip(sources, found, strict=True)}
+
+    async def recent(self) -> Mapping[str, Backlog]:
+        """A look goes on without its caller, so a database that hangs holds nobody up."""
+        sources = self._sources()
+        is_due = sources != self._asked or time.monotonic() - self._found_at >= _SHARED_SECONDS
         if is_due and (not self._looking or self._looking.done()):
-            self._sources, self._began_at = sources, time.monotonic()
+            self._asked, self._began_at = sources, time.monotonic()
             self._looking = asyncio.create_task(self._look())
             self._looking.add_done_callback(lambda done: done.cancelled() or done.exception())
         if looking := self._looking:
@@ -43,6 +53,19 @@ class Backlogs:
     async def close(self) -> None:
         await cancel_all(filter(None, [self._looking]))
 
+    def _sources(self) -> list[Connector]:
+        connectors = self._engine.catalog.connectors.all()
+        return [each for each in connectors if each.role == "source" and each.state == "ready"]
+
     async def _look(self) -> None:
-        self._found = {each.connector.id: each.backlog for each in await statuses(self._engine, "source")}
+        self._found = await self.fresh()
         self._found_at = time.monotonic()
+
+    async def _ask(self, connector: Connector) -> Backlog:
+        # The worker says what is wrong with a source, and this process may not even reach it.
+        with suppress(Error, TimeoutError):
+            async with asyncio.timeout(status.PATIENCE_SECONDS):
+                progress = await Progress.load(self._engine.log, connector)
+                async with running_source(self._engine, connector) as source:
+                    return await source.call(source.plugin.backlog, progress.position)
+        return Backlog()

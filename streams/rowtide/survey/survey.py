@@ -56,14 +56,15 @@ class Survey:
         has_worker = await self._engine.heartbeats.any_worker()
         return Upkeeps(self._engine.catalog, access, await self.agents(fresh=fresh), has_worker)
 
-    async def connectors(self) -> list[Status]:
-        backlogs, agents, found = await self._backlogs.by_id(), await self.agents(), []
+    async def connectors(self, role: str | None = None, *, fresh: bool = False) -> list[Status]:
+        look = self._backlogs.fresh if fresh else self._backlogs.recent
+        backlogs, agents, found = {} if role == "sink" else await look(), await self.agents(fresh=fresh), []
         for connector in self._engine.catalog.connectors.all():
             agent = agents.get(connector.agent_id)
             heard, lag, error = (agent.heard.get(0), agent.lag, agent.error) if agent else (None, None, None)
             backlog = backlogs.get(connector.id, Backlog(lag))
             found.append(Status(connector, state_of(connector, heard), backlog, error))
-        return found
+        return [each for each in found if role in (None, each.connector.role)]
 
     async def workers(self) -> list[LiveWorker]:
         spoken_for = defaultdict[str, dict[TaskName, Heard]](dict)
