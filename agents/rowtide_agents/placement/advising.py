@@ -13,7 +13,7 @@ from rowtide.catalog import Catalog, Table
 from rowtide.catalog.placements import Placement, Subject
 from rowtide.catalog.policies import Goal, Policy
 from rowtide.errors import Error
-from rowtide.placement.copies import may_expire
+from rowtide.placement.copies import would_outlast
 from rowtide.placement.entries import Entry
 from rowtide.session import Session
 from rowtide.sql.dialect import literal, parse_one, quote, table_name
@@ -169,8 +169,7 @@ class Adviser:
         tables = [each for each in map(self._table, topics) if each and each.name.database == database]
         if len(tables) < len(topics) or any(each.database.lower() != database.lower() for each in entries):
             return None
-        expires = any(may_expire(each) or each.definition.options.latest_retention for each in tables)
-        if expires or any(each.copies for each in entries):
+        if any(would_outlast("view", each) for each in tables) or any(each.copies for each in entries):
             return None
 
         def create(name: str) -> str:
@@ -192,7 +191,7 @@ class Adviser:
             return None
         if not (url := self._policy.options.archive_url):
             return Proposal(name, "none", f"{reason} An archive would help. Give the policy an archive_url.")
-        if expires := may_expire(table):
+        if expires := would_outlast("archive", table):
             reason += " An archive would keep tuples past their retention, so it is for an admin to make."
 
         def create(name: str, _: int) -> str:

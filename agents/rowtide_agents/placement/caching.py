@@ -92,7 +92,10 @@ class Caching:
                 f"{quote(theirs)}.name = {literal(changes)});\n"
             ) + self._create(name, f"keep = 'replication', changes = {literal(changes)}")
 
-        reason = f"{self._finding} {why} A replica alters that database, so it is for an admin to make."
+        reason = (
+            f"{self._finding} {why} A replica alters that database, and copies all of its table to where "
+            "grants on this database reach, so it is for an admin to make."
+        )
         return Proposal(
             self._name(self._columns, self._where), "replica", reason, statement, is_for_admin=True
         )

@@ -16,11 +16,12 @@ from rowtide.catalog.archives import Archive, ArchiveOptions
 from rowtide.catalog.journal import Draft
 from rowtide.catalog.placements import Placement, Subject
 from rowtide.catalog.producers import Producer
-from rowtide.errors import NotFound
+from rowtide.errors import NotFound, QueryError
 from rowtide.sql.dialect import parse, table_name
 from rowtide.sql.foreign_syntax import ProducerStatement
 from rowtide.statements import foreign
 from rowtide.statements.definitions import Definer
+from rowtide_schemas.table import TableDefinition
 
 if TYPE_CHECKING:
     from rowtide.session import Session
@@ -53,6 +54,12 @@ class Copy(ABC):
 
     @abstractmethod
     async def drop(self) -> None: ...
+
+    def _require_lasting_tables(self) -> None:
+        """A retention may have been set since it was proposed."""
+        for table in (self._catalog.table(table_name(topic, "")) for topic in self._placement.tables):
+            if would_outlast(self._placement.subject.kind, table):
+                raise QueryError(f"It would keep tuples of {table.name} past their retention.")
 
     @property
     def _tree(self) -> exp.Expr:
@@ -95,6 +102,7 @@ class _View(Copy):
         return view.id if (view := self._find()) else None
 
     async def make(self) -> None:
+        self._require_lasting_tables()
         session = self._session.host.session(database=self._catalog.database(self._table_name.database))
         await session.execute(parse(self._placement.statement)[-1], {}, Options())
 
@@ -111,9 +119,6 @@ class _View(Copy):
         if not (view := self._find()):
             return None
         catalog, draft, session = self._catalog, Draft(self._catalog.journal), self._session
-        for reading in catalog.views.of(view).current.recipe.readings:
-            if not reading.latest and may_expire(catalog.table(reading.table)):
-                return f"It may have all that is left of expired tuples of {reading.table}."
         named = await session.host.subscriptions.all_named(session.access)
         caches = (each for table in catalog.tables(foreign=True) for each in catalog.producers.of(table))
         users = [
@@ -148,6 +153,7 @@ class _Archive(Copy):
         return archive.id if (archive := self._find()) else None
 
     async def make(self) -> None:
+        self._require_lasting_tables()
         table, placement = self._catalog.table(self._table_name), self._placement
         given = self._definer.option_values(
             (each.left.name, each.right) for each in self._tree.args["options"]
@@ -165,8 +171,7 @@ class _Archive(Copy):
     async def hindrance(self) -> str | None:
         if not self._find():
             return None
-        if may_expire(table := self._catalog.table(self._table_name)):
-            return f"It may have the only copy of expired tuples of {table.name}."
+        table = self._catalog.table(self._table_name)
         for generation, reading in self._catalog.views.readers(Draft(self._catalog.journal), table.id):
             if reading.archive_id == self._placement.id:
                 return f"The view {generation.view} depends on it."
@@ -194,8 +199,26 @@ def originals_of(catalog: Catalog, subject: Subject, topics: Iterable[str]) -> t
     return *(table.id for table in tables), *(each.id for each in producers if each)
 
 
-def may_expire(table: Table) -> bool:
-    return any(each.definition.options.history_retention for each in table.versions)
+def would_outlast(kind: str, table: Table) -> bool:
+    """Whether a copy of this kind would keep what the table lets expire, or once did."""
+    return any(_outlasts(kind, each.definition) for each in table.versions)
+
+
+def _outlasts(kind: str, table: TableDefinition) -> bool:
+    options = table.options
+    return bool(options.history_retention or (kind == "view" and options.latest_retention))
+
+
+def refuse_outlasting(session: "Session", table: Table, altered: TableDefinition) -> None:
+    """A policy's copy must not defeat a retention. Nor is it dropped unasked, since one may count on it."""
+    for each in session.engine.catalog.placements.all():
+        kind = each.subject.kind
+        if table.name.topic in each.tables and _outlasts(kind, altered) and copy_of(session, each).id:
+            drop = f"DROP ARCHIVE {each.name} PURGE" if kind == "archive" else f"DROP VIEW {each.name}"
+            raise QueryError(
+                f"A policy has made the {kind} {each.name}, which would keep tuples of {table.name} past "
+                f"their retention. Have an admin run {drop} first. To keep them, make your own {kind} too."
+            )
 
 
 async def disband(trusted: "Session", placement: Placement) -> str:
