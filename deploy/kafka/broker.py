@@ -35,6 +35,8 @@ ONE_NODE = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "group.initial.rebalance.delay.ms": 0,
 }
+SYNCING = {"log.flush.interval.messages": 1}
+"""Kafka acknowledges before it syncs, and here no other broker has a copy."""
 
 
 class BrokerError(Exception):
@@ -197,7 +199,10 @@ def main() -> None:
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with suppress(KeyboardInterrupt), Broker(arguments.data, port=arguments.port) as broker:
+        with (
+            suppress(KeyboardInterrupt),
+            Broker(arguments.data, port=arguments.port, settings=SYNCING) as broker,
+        ):
             print(f"Kafka is ready at kafka://{broker.address}. Ctrl-C stops it.", flush=True)
             broker.wait()
     except BrokerError as error:

@@ -248,6 +248,10 @@ async def test_the_death_of_one_broker_in_three_is_ridden_through(three_brokers,
         victim.kill()
 
     await assert_rides_through(log, topic, name, kill)
+    await eventually(lambda: len(admin.client.list_topics().brokers) == 2)
+    await create(log, "made-in-the-outage")
+    assert admin.topic_config("made-in-the-outage")["min.insync.replicas"] == "2"
+    assert len(admin.client.list_topics().topics["made-in-the-outage"].partitions[0].replicas) == 3
     await log.close()
 
 

@@ -36,9 +36,9 @@ async def test_topics_keep_everything_and_carry_kafkas_own_id(log, kafka_admin):
 async def test_many_topics_are_asked_for_a_few_at_a_time(log, monkeypatch):
     asked, create_them = [], topics._create
 
-    async def noted(cluster, specs):
+    async def noted(cluster, specs, *copies):
         asked.append(len(specs))
-        await create_them(cluster, specs)
+        await create_them(cluster, specs, *copies)
 
     monkeypatch.setattr(topics, "_PARTITIONS_AT_ONCE", 2)
     monkeypatch.setattr(topics, "_create", noted)

@@ -7,7 +7,7 @@ from rowtide.log import open_log
 from rowtide.log.kafka.settings import Address, KafkaSettings, parse_url
 from tests.manual import PAGES
 
-LOGIN = "sasl_mechanism=PLAIN&username=ana"
+LOGIN = "tls=true&sasl_mechanism=PLAIN&username=ana"
 
 
 def test_a_url_lists_brokers():
@@ -79,6 +79,14 @@ async def test_a_mistyped_url_is_not_taken_for_a_folder(url, tmp_path, monkeypat
         await open_log(url, timeout=5)
     assert "hunter" not in str(refusal.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_password_goes_in_the_clear_only_when_that_is_asked_for():
+    login = "kafka://broker?username=ana&password=p&sasl_mechanism="
+    with pytest.raises(SettingsError, match="tls=true"):
+        parse_url(f"{login}PLAIN")
+    for rest in ("PLAIN&tls=false", "SCRAM-SHA-512"):
+        assert parse_url(login + rest)[1].security_options()["security_protocol"] == "SASL_PLAINTEXT"
 
 
 def test_a_misspelt_variable_is_refused(monkeypatch):

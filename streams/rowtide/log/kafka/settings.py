@@ -59,6 +59,12 @@ class KafkaSettings(BaseSettings):
             raise ValueError("tls_key_file and tls_key_password need tls_cert_file")
         if self.tls is False and (self.tls_ca_file or self.tls_cert_file):
             raise ValueError("tls is false, but a TLS file is given")
+        if (
+            self.sasl_mechanism == "PLAIN"
+            and self.tls is None
+            and not (self.tls_ca_file or self.tls_cert_file)
+        ):
+            raise ValueError("PLAIN sends the password as it is. Add tls=true, or tls=false to allow that")
         return self
 
     def security_options(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 _MIB = 1024 * 1024
 _HOUR_MS = 3_600_000
 _TOPIC_RESOURCE = 2
+_COPIES = 3
 _PARTITIONS_AT_ONCE = 200
 """Kafka refuses a request for thousands, and each must be done within the timeout."""
 
@@ -106,8 +107,9 @@ def _config(spec: TopicSpec) -> dict[str, object]:
     return {**_COMMON_CONFIG, **(_COMPACTED_CONFIG if spec.compacted else _PLAIN_CONFIG)}
 
 
-async def _create(cluster: Cluster, specs: Sequence[TopicSpec]) -> None:
-    copies = cluster.settings.replication_factor or min(3, len(cluster.brokers))
+async def _create(cluster: Cluster, specs: Sequence[TopicSpec], copies: int = _COPIES) -> None:
+    """Kafka lists only the brokers that are running. Asked for copies, it counts the others too."""
+    copies = cluster.settings.replication_factor or copies
     requests = []
     for spec in specs:
         require_partitions(spec)
@@ -116,7 +118,11 @@ async def _create(cluster: Cluster, specs: Sequence[TopicSpec]) -> None:
         assignments: list[object] = []
         requests.append((spec.name, spec.partitions, copies, assignments, list(config.items())))
     request = CreateTopicsRequest(requests, timeout=round(cluster.patience * 1000), validate_only=False)
+    may_have_fewer = not cluster.settings.replication_factor and copies > len(cluster.brokers)
     for name, code, detail in (await cluster.ask_any(request)).topic_errors:
+        if code == Code.INVALID_REPLICATION_FACTOR and may_have_fewer:
+            await _create(cluster, specs, copies - 1)
+            return
         if code != Code.TOPIC_ALREADY_EXISTS:
             check(code, f"create the topic {name}", detail)
 
