@@ -17,11 +17,18 @@ def equivalent(first: RecordSchema, second: RecordSchema) -> bool:
     return bool(avsc.inline(json.loads(first.text)) == avsc.inline(json.loads(second.text)))
 
 
+def misfits(table: RecordSchema, key: Sequence[str], writer: RecordSchema) -> list[str]:
+    """Empty if the table can read every value of the writer, and that has its key."""
+    sources = dict(zip(table.names, sources_of(table.record, writer.record), strict=True))
+    if lacking := [f"key column {name} is not written" for name in key if sources[name] is None]:
+        return lacking
+    # Avro would read any record at all as a row of defaults.
+    is_alien = all(source is None for source in sources.values())
+    return problems(table, writer, converting=True) or ["it has none of the table's columns"] * is_alien
+
+
 def require_readable(table: TableDefinition, writer: RecordSchema) -> None:
-    """Raise IncompatibleSchema unless the table can read every value of the writer, and has its key."""
-    sources = dict(zip(table.schema.names, sources_of(table.schema.record, writer.record), strict=True))
-    found = [f"key column {name} is not written" for name in table.key if sources[name] is None]
-    if found := found or problems(table.schema, writer, converting=True):
+    if found := misfits(table.schema, table.key, writer):
         raise IncompatibleSchema("; ".join(found))
 
 

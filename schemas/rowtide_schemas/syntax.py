@@ -13,7 +13,7 @@ _WIDTHS = {"float": 4, "double": 8}
 _LONG_BITS = 64
 
 
-class _Malformed(Exception):
+class Malformed(Exception):
     pass
 
 
@@ -26,7 +26,7 @@ def find_fault(framed: bytes, record: DataType, row: int) -> Fault | None:
             position = _skip(framed, position, field.type)
         except IndexError:
             return Fault(row, field.name, _TRUNCATED)
-        except _Malformed as error:
+        except Malformed as error:
             return Fault(row, field.name, str(error))
     if position < len(framed):
         return Fault(
@@ -35,14 +35,15 @@ def find_fault(framed: bytes, record: DataType, row: int) -> Fault | None:
     return None
 
 
-def _read_long(data: bytes, position: int) -> tuple[int, int]:
+def read_long(data: bytes, position: int) -> tuple[int, int]:
+    """A zigzag varint, and the position after it. Raises IndexError or Malformed."""
     bits = shift = 0
     while (byte := data[position]) & 0x80:
         bits |= (byte & 0x7F) << shift
         position += 1
         shift += 7
         if shift >= _LONG_BITS:
-            raise _Malformed("an integer is longer than 64 bits")
+            raise Malformed("an integer is longer than 64 bits")
     if shift:
         byte = (bits | byte << shift) % (1 << _LONG_BITS)
     return (byte >> 1) ^ -(byte & 1), position + 1
@@ -51,26 +52,26 @@ def _read_long(data: bytes, position: int) -> tuple[int, int]:
 def _skip(data: bytes, position: int, datatype: DataType) -> int:
     """The position after one value."""
     if datatype.value_branch is not None:
-        branch, position = _read_long(data, position)
+        branch, position = read_long(data, position)
         if branch not in (0, 1):
-            raise _Malformed(f"its union has no branch {branch}")
+            raise Malformed(f"its union has no branch {branch}")
         if branch != datatype.value_branch:
             return position
     match datatype.base:
         case "long" | "int":
-            return _read_long(data, position)[1]
+            return read_long(data, position)[1]
         case "string" | "bytes":
-            size, position = _read_long(data, position)
+            size, position = read_long(data, position)
             if size < 0:
-                raise _Malformed(f"its length is {size}")
+                raise Malformed(f"its length is {size}")
         case "boolean":
             if data[position] > 1:
-                raise _Malformed(f"the byte {data[position]} is not a boolean")
+                raise Malformed(f"the byte {data[position]} is not a boolean")
             return position + 1
         case "enum":
-            index, position = _read_long(data, position)
+            index, position = read_long(data, position)
             if not 0 <= index < len(datatype.symbols):
-                raise _Malformed(f"its enum has no symbol {index}")
+                raise Malformed(f"its enum has no symbol {index}")
             return position
         case "array" | "map":
             return _skip_blocks(data, position, datatype.entry)
@@ -81,18 +82,18 @@ def _skip(data: bytes, position: int, datatype: DataType) -> int:
         case _:
             size = datatype.size or _WIDTHS[datatype.base]
     if position + size > len(data):
-        raise _Malformed(_TRUNCATED)
+        raise Malformed(_TRUNCATED)
     return position + size
 
 
 def _skip_blocks(data: bytes, position: int, item: DataType) -> int:
     # Every type takes at least one byte, so a huge count soon runs out of data.
     while True:
-        count, position = _read_long(data, position)
+        count, position = read_long(data, position)
         if count == 0:
             return position
         if count < 0:
-            _, position = _read_long(data, position)
+            _, position = read_long(data, position)
         # The least long has no opposite, and both libraries read that block as empty.
         for _ in range(abs(count) % (1 << (_LONG_BITS - 1))):
             position = _skip(data, position, item)

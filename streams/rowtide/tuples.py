@@ -20,13 +20,14 @@ from rowtide.arrays import Integers, binary, keep, lengths, pick
 from rowtide.catalog import Catalog, Table
 from rowtide.errors import SchemaError
 from rowtide.log import Batch
+from rowtide.log.interface import UNPACKED_BATCH_BYTES, UNREAD_BATCH
 from rowtide.rules import Rules, event_times, future_faults
 from rowtide.sql.duck import Duck
 from rowtide_schemas import codec
-from rowtide_schemas.arrays import Mask, present
-from rowtide_schemas.compatibility import problems
+from rowtide_schemas.arrays import Mask, flags, present
 from rowtide_schemas.errors import Fault
 from rowtide_schemas.keys import decode_avro_key, decode_keys
+from rowtide_schemas.producers import misfits
 from rowtide_schemas.resolution import resolve
 from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import MAX_KEY_BYTES, MAX_TUPLE_BYTES
@@ -119,9 +120,16 @@ class TupleReader:
         if values.nbytes > MAX_TUPLE_BYTES:
             usable &= lengths(values) <= MAX_TUPLE_BYTES
         if not usable.all():
-            unusable = np.flatnonzero(~usable & present(values))
-            yield _all_rejected(table, unusable[ids[unusable] >= 0], "the tuple is larger than 1 MB")
-            yield _all_rejected(table, unusable[ids[unusable] < 0], "the value is not Confluent-framed Avro")
+            unread = flags(pc.starts_with(values, UNREAD_BATCH))
+            for unusable, reason in (
+                (~usable & (ids >= 0), "the tuple is larger than 1 MB"),
+                ((ids < 0) & present(values) & ~unread, "the value is not Confluent-framed Avro"),
+                (
+                    unread,
+                    f"a Kafka batch unpacks to more than {UNPACKED_BATCH_BYTES >> 20} MiB, and was not read",
+                ),
+            ):
+                yield _all_rejected(table, np.flatnonzero(unusable), reason)
         for schema_id, records in _groups(ids, np.flatnonzero(usable)):
             known_from = self._known_from(table, schema_id)
             known = np.zeros(len(records), bool) if known_from is None else times[records] >= known_from
@@ -155,14 +163,14 @@ class TupleReader:
     ) -> Decoded:
         """Read records that share a writer's schema and a version of the table."""
         definition = table.versions[version].definition
-        writer = _writer_schema(self._text(table, schema_id), definition.schema)
+        writer = _writer_schema(self._text(table, schema_id), definition.schema, definition.key)
         if isinstance(writer, str):
             return _all_rejected(table, records, f"schema {schema_id} does not fit the table: {writer}")
         rows, faults = codec.decode(pick(values, records), writer)
         schemas = [each.definition.schema for each in table.versions[version:]]
         if table.adoption:
             # It only gains columns, and the records may have held them all along.
-            while len(schemas) > 1 and not isinstance(_writer_schema(writer.text, schemas[1]), str):
+            while len(schemas) > 1 and not isinstance(_writer_schema(writer.text, schemas[1], ()), str):
                 del schemas[0]
             definition = replace(definition, schema=schemas[0])
         decoded = Decoded(resolve(rows, writer, schemas[0]), *_apart(records, faults, "decode"))
@@ -224,13 +232,13 @@ class TupleReader:
 
 
 @lru_cache(maxsize=1024)
-def _writer_schema(text: str, reader: RecordSchema) -> RecordSchema | str:
+def _writer_schema(text: str, reader: RecordSchema, key: tuple[str, ...]) -> RecordSchema | str:
     """The schema, or the reason why the table cannot read what it writes."""
     try:
         writer = RecordSchema.parse(text)
     except SchemaError as error:
         return str(error)
-    return next(iter(problems(reader, writer, converting=True)), writer)
+    return next(iter(misfits(reader, key, writer)), writer)
 
 
 def _versions_in_force(table: Table, times: Integers) -> Integers:

@@ -41,3 +41,17 @@ def test_librdkafka_writes_a_table_and_reads_its_winners(kafka_url, kafka_broker
             copy.pop(int(record.key()), None)
     consumer.close()
     assert copy == expected
+
+
+def test_a_batch_that_unpacks_past_the_limit_goes_to_suspense(kafka_url, kafka_broker, monkeypatch):
+    monkeypatch.setattr("rowtide.log.kafka.fields.UNPACKED_BATCH_BYTES", 100_000)
+    with rowtide.connect(kafka_url) as db:
+        db.publish("jobs", job(1), create=JOBS.replace("WITH (", "WITH (partitions = 1, "))
+        producer = Producer({"bootstrap.servers": kafka_broker, "compression.type": "zstd"})
+        producer.produce("main.jobs", bytes(200_000))
+        assert producer.flush(30) == 0
+        db.publish("jobs", job(2))
+        assert tuples(db.latest("SELECT job_id FROM jobs ORDER BY 1")) == [(1,), (2,)]
+        [entry] = db.latest("FROM suspense(jobs)")
+        assert (entry["position"], entry["stage"]) == (1, "decode")
+        assert "unpacks to more than 64 MiB" in entry["reason"]

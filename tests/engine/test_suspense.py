@@ -230,3 +230,15 @@ async def test_a_retry_invents_no_value(jobs, engine):
         await jobs.execute(f"ALTER TABLE jobs {change}")
     assert await jobs.retry_suspense("jobs") == (1, 2, 0)
     assert tuples(await jobs.latest("SELECT job_id, site FROM jobs")) == [(3, None)]
+
+
+async def test_a_record_of_something_else_is_not_read_as_defaults(db, engine):
+    await db.execute(
+        "CREATE TABLE notes (text TEXT); CREATE TABLE jobs (id INT DEFAULT 0 PRIMARY KEY, n INT)"
+    )
+    other = {"type": "record", "name": "Other", "fields": [{"name": "n", "type": "int"}]}
+    record = framed(await engine.catalog.registry.register(json.dumps(other)), other, {"n": 1})
+    for name, reason in [("notes", "none of the table's columns"), ("jobs", "key column id is not written")]:
+        await append(engine, (await table_of(engine, name)).tuples, 0, [record])
+        assert tuples(await db.history(f"FROM {name}")) == []
+        assert reason in await value(db.latest(f"SELECT reason FROM suspense({name})"))

@@ -1,6 +1,7 @@
 """Short ways to write and read records, for the tests that hold both logs to one behaviour."""
 
 import asyncio
+import random
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -114,3 +115,13 @@ async def read_stored(log: Log, partition: Partition, start: int | None = None) 
             strict=True,
         )
     ]
+
+
+def mutated(data: bytes, chance: random.Random) -> bytes:
+    """With a few bytes changed, lost or added."""
+    changed = bytearray(data)
+    for _ in range(chance.randint(1, 3)):
+        at = chance.randrange(chance.choice([min(64, len(changed)), len(changed)]) or 1)
+        piece = chance.choice([b"", b"\0", b"\xff" * 4, b"\xfe\xff\xff\xff\x07", chance.randbytes(1)])
+        changed[at : at + chance.choice([len(piece), len(piece), 1])] = piece
+    return bytes(changed)

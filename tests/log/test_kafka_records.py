@@ -1,10 +1,12 @@
 """Holds the batch reader and the batch encoder equal to stock Kafka clients."""
 
+import os
 import random
 import struct
 from unittest.mock import patch
 
 import confluent_kafka
+import pyarrow as pa
 import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
@@ -15,9 +17,21 @@ from hypothesis import strategies as st
 
 from rowtide.errors import LogError
 from rowtide.log import Records, Topic, open_log
+from rowtide.log.interface import UNPACKED_BATCH_BYTES, UNREAD_BATCH
 from rowtide.log.kafka.batches import Fetched, decode
 from rowtide.log.kafka.encoding import RecordBatch
-from tests.log.contract import abort, binary, commit, create, end_of, keyed, numbered, read_batches, records
+from tests.log.contract import (
+    abort,
+    binary,
+    commit,
+    create,
+    end_of,
+    keyed,
+    mutated,
+    numbered,
+    read_batches,
+    records,
+)
 from tests.support import compact, eventually
 
 COMPRESSIONS = ["none", "gzip", "snappy", "lz4", "zstd"]
@@ -212,3 +226,66 @@ def test_a_damaged_batch_is_an_error():
     data = build_with_stock_builder([(b"key", b"value", None)], time=1)
     with pytest.raises(LogError, match="checksum"):
         decode(NOWHERE, Fetched(data.replace(b"value", b"vague"), (), 1), 0, 1)
+
+
+def checksummed(data):
+    data = bytearray(data)
+    struct.pack_into(">i", data, 8, len(data) - 12)
+    struct.pack_into(">I", data, 17, crc32.iscsi(bytes(data[21:])))
+    return bytes(data)
+
+
+def packed_zeros(compression, size):
+    """A batch of one record, which takes exactly `size` bytes once it is unpacked."""
+    framing = 4 + 3 + 1 + 4 + 1
+    return RecordBatch([records(NOWHERE, bytes(size - framing))], compression, transactional=False)._build()
+
+
+@pytest.mark.parametrize("compression", COMPRESSIONS[1:])
+def test_a_batch_is_unpacked_up_to_a_limit_and_otherwise_has_a_stand_in(compression, monkeypatch):
+    monkeypatch.setattr("rowtide.log.kafka.fields.UNPACKED_BATCH_BYTES", limit := 3_000_000)
+    fitting, too_large = (packed_zeros(compression, size) for size in (limit, limit + 1))
+    too_large = struct.pack(">q", 1) + too_large[8:]
+    batch, _ = decode(NOWHERE, Fetched(fitting + too_large, (), 2), 0, 2)
+    assert batch.values.to_pylist() == [bytes(limit - 13), UNREAD_BATCH + too_large]
+    assert batch.offsets().tolist() == [0, 1]
+    assert batch.append_times[1] == struct.unpack_from(">q", too_large, 27)[0]
+
+
+def test_unpacking_stops_at_the_limit():
+    head, frame = packed_zeros("zstd", 10_000)[:61], pa.compress(bytes(2**24), "zstd", asbytes=True)
+    frames = frame * (2 + UNPACKED_BATCH_BYTES // 2**24) + b"an error, were it reached"
+    batch, _ = decode(NOWHERE, Fetched(checksummed(head + frames), (), 1), 0, 1)
+    assert batch.values[0].as_py().startswith(UNREAD_BATCH)
+
+
+async def test_one_read_of_many_partitions_is_bounded_too(log, monkeypatch):
+    monkeypatch.setattr("rowtide.log.kafka.reader._READ_BYTES", 1_000_000)
+    partitions = (await create(log, "wide", 6)).partitions
+    await log.append([records(each, bytes(600_000)) for each in partitions], atomic=False)
+    counts = []
+    async with log.reader(dict.fromkeys(partitions, 0), await log.ends(partitions)) as reader:
+        while not reader.finished:
+            counts.append(len(await reader.read()))
+    assert counts == [2, 2, 2]
+
+
+@pytest.mark.parametrize("compression", COMPRESSIONS)
+def test_a_malformed_batch_gives_sound_arrays_or_an_error(compression, either_way):
+    values, chance = binary(numbered(40, size=40)), random.Random(0)
+    whole = RecordBatch(
+        [Records(NOWHERE, values, values, {"note": values})], compression, transactional=False
+    )
+    outcomes = set()
+    for _ in range(int(os.environ.get("ROWTIDE_TEST_SEEDS", 1)) * 150):
+        data = checksummed(whole._build()[:21] + mutated(whole._build()[21:], chance))
+        try:
+            batch, _ = decode(NOWHERE, Fetched(data, (), 40), 0, 2**40)
+        except LogError:
+            outcomes.add("refused")
+            continue
+        outcomes.add("read")
+        for column in (batch.values, batch.keys(), batch.header("note")):
+            column.validate(full=True)
+            assert len(column) == len(batch.offsets()) == len(batch.append_times)
+    assert outcomes == {"refused", "read"}

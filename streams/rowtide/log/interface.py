@@ -21,6 +21,10 @@ MAX_RECORD_BYTES = 4 * 1024 * 1024
 RESTORED_HEADER, RESTORED_HEADER_BYTES = "rowtide.restored", 32
 """The log's own, which does not count towards that."""
 
+UNPACKED_BATCH_BYTES = 64 * 1024 * 1024
+UNREAD_BATCH = b"A Kafka batch that is too large to unpack: "
+"""Another client's batch past that size is read as one record, whose value is this and the batch's bytes."""
+
 
 class TopicSpec(NamedTuple):
     """A topic to create. Its records stay until trimmed or, if `compacted`, superseded: those need keys."""

@@ -24,7 +24,7 @@ _COMPRESSED, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 
 # Compressed batches can hold far more than was fetched.
 _FULL_BYTES = 8 * 1024 * 1024
-_MANY_RECORDS = 300
+_MANY_RECORDS, _MANY_BYTES = 300, 1024 * 1024
 _END_OF_YEAR_9999 = 253_402_300_799_999
 
 
@@ -45,18 +45,19 @@ class KafkaBatch:
         self,
         partition: Partition,
         runs: Sequence[Run],
-        fields: Fields | Parsed,
+        records: Sequence[memoryview],
         position: int,
         next_offset: int,
     ) -> None:
         self.partition = partition
         self.next_offset = next_offset
         self._runs = runs
-        self._fields = fields
+        self.unpacked_bytes = sum(each.nbytes for each in records)
+        self._fields = _fields(runs, records)
         self._rows = slice(None)
         if runs and (runs[0].first_offset < position or runs[-1].next_offset > next_offset):
             self._rows = slice(*np.searchsorted(self.offsets(), [position, next_offset]).tolist())
-        self.values = fields.values()[self._rows]
+        self.values = self._fields.values()[self._rows]
 
     @cached_property
     def append_times(self) -> Integers:
@@ -100,13 +101,14 @@ def decode(partition: Partition, fetched: Fetched, position: int, until: int) ->
             if visible and run.first_offset < until:
                 if left_over := size > _FULL_BYTES:
                     break
+                run, unpacked = run.readable()
                 runs.append(run)
-                records.append(run.records())
-                size += records[-1].nbytes
+                records.append(unpacked)
+                size += unpacked.nbytes
             reached = min(run.next_offset, until)
             if reached == until:
                 break
-        return KafkaBatch(partition, runs, _fields(runs, records), position, reached), left_over
+        return KafkaBatch(partition, runs, records, position, reached), left_over
     except LogError:
         raise
     except Exception as error:  # Each compression library raises its own.
@@ -116,7 +118,7 @@ def decode(partition: Partition, fetched: Fetched, position: int, until: int) ->
 
 
 def _fields(runs: Sequence[Run], records: Sequence[memoryview]) -> Fields | Parsed:
-    if sum(run.length for run in runs) < _MANY_RECORDS:
+    if sum(run.length for run in runs) < _MANY_RECORDS and sum(map(len, records)) < _MANY_BYTES:
         # A producer may give a header a name that is not UTF-8, which aiokafka refuses.
         with suppress(UnicodeDecodeError):
             return Parsed(runs)

@@ -1,6 +1,7 @@
 """Takes the fields out of records: few of them with aiokafka's codec, and many as arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -10,24 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from aiokafka import codec
-from aiokafka.record.default_records import DefaultRecordBatch
-from aiokafka.record.util import decode_varint
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from numpy.typing import NDArray
 
 from rowtide.arrays import Integers, binary
+from rowtide.log.interface import UNPACKED_BATCH_BYTES, UNREAD_BATCH
 from rowtide_schemas.arrays import flags, from_numbers, spans
 from rowtide_schemas.native import split_sized
+from rowtide_schemas.syntax import Malformed, read_long
 
 _RECORDS_START = 61
 _MOST_HEADERS = 32
 _LONGEST_VARINT = 10
-_DECOMPRESS: list[Callable[[memoryview], bytes | memoryview]] = [
-    memoryview,
-    codec.gzip_decode,
-    codec.snappy_decode,
-    codec.lz4_decode,
-    codec.zstd_decode,
-]
+_SNAPPY, _STREAMED = 2, {1: "gzip", 3: "lz4", 4: "zstd"}
+_PIECE_BYTES = 2 * 1024 * 1024
 
 
 class Run(NamedTuple):
@@ -42,8 +39,34 @@ class Run(NamedTuple):
     append_time: int | None
     """None in a topic that keeps its producers' times."""
 
-    def records(self) -> memoryview:
-        return memoryview(_DECOMPRESS[self.compression](self.data[_RECORDS_START:]))
+    def readable(self) -> tuple["Run", memoryview]:
+        """This run and its records, or else a stand-in's if they unpack to more than a reader should hold."""
+        records = self.data[_RECORDS_START:]
+        if self.compression == _SNAPPY:  # It cannot pack more than about twenty to one.
+            records = memoryview(codec.snappy_decode(records))
+        elif self.compression:
+            records = _unpacked(records, _STREAMED[self.compression])
+        if self.compression and records.nbytes > UNPACKED_BATCH_BYTES:
+            return self._stand_in().readable()
+        return self, records
+
+    def _stand_in(self) -> "Run":
+        """One record that holds this batch, so that it goes to suspense and stops no reader."""
+        value = UNREAD_BATCH + self.data
+        builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2 * len(value))
+        builder.append(0, self.first_time, None, value, [])
+        data = self.first_offset.to_bytes(8) + builder.build()[8:]
+        return self._replace(data=memoryview(data), compression=0, length=1)
+
+
+def _unpacked(packed: memoryview, compression: str) -> memoryview:
+    """It stops once it is past the limit."""
+    stream = pa.CompressedInputStream(pa.BufferReader(pa.py_buffer(packed)), compression)
+    pieces, size = [], 0
+    while size <= UNPACKED_BATCH_BYTES and (piece := stream.read_buffer(_PIECE_BYTES)):
+        pieces.append(piece)
+        size += piece.size
+    return memoryview(pieces[0] if len(pieces) == 1 else b"".join(pieces))
 
 
 class Parsed:
@@ -186,14 +209,19 @@ def of_each_record(runs: Sequence[Run], field: str) -> Integers:
 
 
 def _headers_in(data: bytes) -> dict[str, bytes | None]:
-    count, at = decode_varint(data, 0)
-    fields: list[bytes | None] = []
-    for _ in range(2 * count):
-        size, start = decode_varint(data, at)
-        at = start + max(size, 0)
-        fields.append(None if size < 0 else data[start:at])
-    names = ((name or b"").decode(errors="replace") for name in fields[::2])
-    return dict(zip(names, fields[1::2], strict=True))
+    """Those before any that is malformed. aiokafka's own varint reader would run past the end."""
+    headers: dict[str, bytes | None] = {}
+    with suppress(IndexError, Malformed):
+        count, at = read_long(data, 0)
+        for _ in range(count):
+            name, at = _sized_at(data, at)
+            headers[(name or b"").decode(errors="replace")], at = _sized_at(data, at)
+    return headers
+
+
+def _sized_at(data: bytes, at: int) -> tuple[bytes | None, int]:
+    size, start = read_long(data, at)
+    return (None, start) if size < 0 else (data[start : start + size], start + size)
 
 
 def _rise(*places: NDArray[Any]) -> bool:

@@ -20,6 +20,8 @@ from rowtide.tasks import cancel_all
 
 _PARTITION_BYTES = 4 * 1024 * 1024
 _FETCH_BYTES = 16 * 1024 * 1024
+_READ_BYTES = 64 * 1024 * 1024
+"""Once this much is unpacked, the other partitions wait for the next read."""
 _LONGEST_POLL = 2.0
 
 _FetchTask = asyncio.Task[dict[Partition, Fetched]]
@@ -63,11 +65,13 @@ class KafkaReader(Progress):
         await self._abandon(list(self._pending))
 
     async def _take_fetched(self) -> list[Batch]:
-        decoded: list[tuple[KafkaBatch, bool]] = []
+        decoded, size = list[tuple[KafkaBatch, bool]](), 0
         for partition, fetched in self._fetched.items():
             if decoded:
                 await asyncio.sleep(0)
             decoded.append(decode(partition, fetched, self._positions[partition], self._end(partition)))
+            if (size := size + decoded[-1][0].unpacked_bytes) > _READ_BYTES:
+                break
         # Nothing is awaited from here on, so a cancelled call has moved no position.
         batches: list[Batch] = []
         behind = []
