@@ -1,16 +1,17 @@
 """This machine's copies of what the log and foreign sources hold: a folder of SQLite files for each."""
 
 import shutil
+import socket
 import sqlite3
-import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
 from rowtide.catalog import Catalog
+from rowtide.disk import create_sqlite, is_on_a_network
 from rowtide.errors import CacheError
 from rowtide.log import Log
 
@@ -24,7 +25,8 @@ class Cache:
         own = log.cache_folder.resolve()
         # A copy of a folder has the same ids as its original, so its place tells them apart.
         name = f"{catalog.id}-{zlib.crc32(bytes(own)):08x}" if chosen_root else catalog.id
-        self._folder = (chosen_root or own).expanduser().absolute() / name
+        root = (chosen_root or own).expanduser().absolute()
+        self._folder = root / (f"{name}-{socket.gethostname()}" if is_on_a_network(root) else name)
         self._catalog = catalog
 
     def path(self, table_id: str, name: str) -> Path:
@@ -71,8 +73,7 @@ class CacheFile:
         with self._translated_errors():
             path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(exist_ok=True)
-            if not path.exists():
-                _create(path, tables)
+            create_sqlite(path, f"PRAGMA page_size = 16384; {tables}")
             self._connection = sqlite3.connect(
                 path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -112,13 +113,3 @@ class CacheFile:
                 f"Cannot use the cache in {self._path.parent}: {error}. "
                 "It is safe to delete, and ROWTIDE_CACHE_DIR moves it."
             ) from error
-
-
-def _create(path: Path, tables: str) -> None:
-    """Build the file aside, since processes that switch one file to WAL at once can fail."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with closing(sqlite3.connect(draft)) as connection:
-            connection.executescript(f"PRAGMA page_size = 16384; {tables}; PRAGMA journal_mode = WAL")
-        with suppress(FileExistsError):
-            path.hardlink_to(draft)

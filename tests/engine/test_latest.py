@@ -2,11 +2,14 @@ import asyncio
 import json
 import random
 import shutil
+import socket
 import zlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -367,3 +370,14 @@ async def test_a_row_dated_today_can_follow_todays_delete(local):
            INSERT INTO jobs VALUES (1, 'again', current_date), (2, 'older', current_date - 2)"""
     )
     assert await states(local) == {1: "again"}
+
+
+async def test_machines_that_share_a_home_folder_have_caches_of_their_own(tmp_path, monkeypatch):
+    listed = [SimpleNamespace(mountpoint=f"{tmp_path}/home", fstype="lustre")]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+    for machine in ("node1", "node2"):
+        monkeypatch.setattr(socket, "gethostname", lambda machine=machine: machine)
+        async with rowtide.aio.connect(tmp_path / "log", cache_dir=tmp_path / "home") as db:
+            await db.publish("jobs", job(1), create=JOBS)
+            assert await states(db) == {1: "queued"}
+    assert len(list(tmp_path.glob("home/*/*/latest-1.sqlite"))) == 2

@@ -2,22 +2,30 @@
 
 import asyncio
 import os
+import random
+import shutil
 import signal
+import socket
 import sqlite3
+import stat
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from rowtide.errors import FormatTooNew, LogError, LogUnavailable, TopicGone
-from rowtide.log import Log, Partition, Topic, open_log
+from rowtide.log import Log, Partition, Records, Topic, open_log
 from rowtide.log.embedded import clock, membership, watcher
 from tests.log.contract import (
     Stored,
+    binary,
     commit,
     create,
     header_of,
+    mutated,
     numbered,
     read_batches,
     read_stored,
@@ -299,3 +307,68 @@ async def test_since_skips_nothing_when_the_clock_steps_back(
         await log.append([records(partition, b"%d" % moment)], atomic=False)
     assert await log.starts([partition], since=300) == {partition: 1}
     assert await log.starts([partition], since=501) == {partition: 6}
+
+
+@pytest.mark.parametrize(("folder_mode", "file_mode"), [(0o755, 0o600), (0o775, 0o600), (0o2770, 0o660)])
+async def test_a_log_in_an_open_folder_is_private_unless_that_is_a_groups(
+    tmp_path: Path, folder_mode: int, file_mode: int
+) -> None:
+    tmp_path.chmod(folder_mode)
+    log = await open_log(tmp_path, timeout=5)
+    await create(log, "events")
+    assert [stat.S_IMODE(each.stat().st_mode) for each in tmp_path.glob("log.sqlite*")] == [file_mode] * 3
+    await log.close()
+
+
+@pytest.mark.parametrize("is_made_again", [False, True])
+async def test_nothing_is_acknowledged_once_the_folder_is_deleted(
+    url: str, log: Log, partition: Partition, is_made_again: bool
+) -> None:
+    shutil.rmtree(url)
+    if is_made_again:
+        await (await open_log(url, timeout=5)).close()
+    with pytest.raises(LogError, match="deleted, moved or replaced"):
+        await log.append([records(partition, b"lost")])
+
+
+async def test_a_folder_on_a_network_is_for_one_machine(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    mounts = {"/": "ext4", f"{tmp_path}/home": "nfs4", f"{tmp_path}/home/scratch": "xfs"}
+    listed = [SimpleNamespace(mountpoint=place, fstype=kind) for place, kind in mounts.items()]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+
+    async def use(machine: str, folder: str) -> None:
+        monkeypatch.setattr(socket, "gethostname", lambda: machine)
+        await (await open_log(tmp_path / folder, timeout=5)).close()
+
+    for local in ("homely", "home/scratch/log"):
+        await use("node1", local)
+        await use("node2", local)
+    await use("node1", "home/log")
+    with pytest.raises(LogError, match=r"network.* node1 .*machine-node1"):
+        await use("node2", "home/log")
+    await use("node1", "home/log")
+    (tmp_path / "home/log/machine-node1").unlink()
+    await use("node2", "home/log")
+
+
+async def test_any_damage_to_a_chunk_gives_sound_arrays_or_an_error(
+    url: str, log: Log, partition: Partition
+) -> None:
+    values, chance, refused = binary(numbered(40, size=40)), random.Random(0), 0
+    await log.append([Records(partition, values, binary(numbered(40)), {"all": b"same", "note": values})])
+    with raw(url) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        for column in ["key_column", "header_columns", "value_column"] * 100:
+            [(whole,)] = connection.execute(f"SELECT {column} FROM chunks")
+            connection.execute(f"UPDATE chunks SET {column} = ?", (mutated(whole, chance),))
+            try:
+                [batch] = await read_batches(log, partition)
+                for found in (batch.values, batch.keys(), *map(batch.header, batch.header_names())):
+                    found.validate(full=True)
+                    assert len(found) == 40
+            except LogError as error:
+                refused += "damaged" in str(error)
+            connection.execute(f"UPDATE chunks SET {column} = ?", (whole,))
+    assert refused > 100

@@ -26,6 +26,7 @@ _LENGTH = struct.Struct("<i")
 _COMPRESSED_PREFIX = struct.Struct("<BI")
 _HEADER_PREFIX = struct.Struct("<II")
 _COMPRESS_FROM_BYTES = 512
+_BEST_RATIO = 255
 _CODEC = pa.Codec("lz4_raw")
 
 
@@ -46,7 +47,11 @@ def decode(stored: Iterable[tuple[bytes, int]]) -> pa.Array:
     """Join stored columns, each given with its number of records, into one array."""
     length_parts: list[bytes | memoryview] = []
     data_parts: list[bytes | memoryview] = []
+    total = 0
     for blob, count in stored:
+        total += count
+        if not blob:
+            raise _damaged()
         if blob[0] == _PLAIN:  # Usually tiny, and then copying is cheaper than making views.
             length_parts.append(blob[1 : 1 + 4 * count])
             data_parts.append(blob[1 + 4 * count :])
@@ -59,11 +64,13 @@ def decode(stored: Iterable[tuple[bytes, int]]) -> pa.Array:
             plain = unpack(blob)
             length_parts.append(plain[: 4 * count])
             data_parts.append(plain[4 * count :])
-    lengths = np.frombuffer(b"".join(length_parts), "<i4")
+    stored_lengths, data = b"".join(length_parts), b"".join(data_parts)
+    if len(stored_lengths) != 4 * total:
+        raise _damaged()
+    lengths = np.frombuffer(stored_lengths, "<i4")
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.cumsum(np.maximum(lengths, 0), out=offsets[1:])
-    data = b"".join(data_parts)
-    if offsets[-1] != len(data):
+    if offsets[-1] != len(data) or offsets.min() < 0:
         raise _damaged()
     present = lengths >= 0
     validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
@@ -84,7 +91,9 @@ def unpack(blob: bytes) -> memoryview:
     if blob[0] == _PLAIN:
         return memoryview(blob)[1:]
     try:
-        _, size = _COMPRESSED_PREFIX.unpack_from(blob)
+        form, size = _COMPRESSED_PREFIX.unpack_from(blob)
+        if form != _COMPRESSED or size > _BEST_RATIO * len(blob):
+            raise _damaged()
         return memoryview(_CODEC.decompress(memoryview(blob)[_COMPRESSED_PREFIX.size :], size))
     except (OSError, struct.error, pa.ArrowException) as error:
         raise _damaged() from error
@@ -104,12 +113,15 @@ def split_headers(stored: bytes) -> dict[str, bytes]:
     """Return each header's column, still in its stored form."""
     headers = {}
     end = 0
-    while end < len(stored):
-        name_size, column_size = _HEADER_PREFIX.unpack_from(stored, end)
-        name_start = end + _HEADER_PREFIX.size
-        column_start = name_start + name_size
-        end = column_start + column_size
-        headers[stored[name_start:column_start].decode()] = stored[column_start:end]
+    try:
+        while end < len(stored):
+            name_size, column_size = _HEADER_PREFIX.unpack_from(stored, end)
+            name_start = end + _HEADER_PREFIX.size
+            column_start = name_start + name_size
+            end = column_start + column_size
+            headers[stored[name_start:column_start].decode()] = stored[column_start:end]
+    except (struct.error, UnicodeDecodeError) as error:
+        raise _damaged() from error
     return headers
 
 

@@ -1,18 +1,20 @@
 """Runs whole operations on the log's SQLite file, without blocking the event loop."""
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from rowtide.errors import LogError
 from rowtide.log.embedded import schema
 from rowtide.log.embedded.failures import STORAGE_ERRORS, explain, is_busy
+from rowtide.log.embedded.folder import claim, make_private
 from rowtide.log.embedded.locks import FileLock
 
 T = TypeVar("T")
@@ -50,9 +52,11 @@ class Database:
         try:
             with ExitStack() as opened:
                 self.folder = folder.absolute()  # The working directory may change.
-                # Whoever can read the folder needs no grant.
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._file = self.folder / FILE_NAME
+                claim(folder)
                 self._writer = opened.enter_context(closing(self._connect(busy_timeout=0)))
+                make_private(self._file)
+                self._opened = self._file.stat()
                 self._retry(self._prepare, time.monotonic() + timeout)
                 self._turnstile = FileLock(folder / "write.lock")
                 opened.pop_all()
@@ -115,19 +119,27 @@ class Database:
         if self._closed:
             raise LogError(f"The log in {self.folder} is closed.")
 
+    def _require_in_place(self) -> None:
+        """SQLite would go on committing to a file that nobody can open again."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(self._file.stat(), self._opened):
+                return
+        raise LogError(f"The log in {self.folder} has been deleted, moved or replaced. Connect again.")
+
     def _connect(self, busy_timeout: float) -> sqlite3.Connection:
         return sqlite3.connect(
-            self.folder / FILE_NAME, timeout=busy_timeout, isolation_level=None, check_same_thread=False
+            self._file, timeout=busy_timeout, isolation_level=None, check_same_thread=False
         )
 
     def _prepare(self) -> None:
         self._writer.executescript(_SETTINGS)
-        schema.prepare(self._writer, self.folder / FILE_NAME)
+        schema.prepare(self._writer, self._file)
 
     def _borrow_reader(self) -> sqlite3.Connection:
         try:
             return self._idle_readers.pop()
         except IndexError:
+            self._require_in_place()
             return self._connect(self._timeout)
 
     async def _maintain(self, step: Callable[[], None]) -> None:
@@ -150,6 +162,7 @@ class Database:
         if not self._queue:
             return
         try:
+            self._require_in_place()
             self._take_turn("BEGIN IMMEDIATE", self._queue[0].deadline)
         except Exception as error:
             outcome = self._queue.popleft().outcome
