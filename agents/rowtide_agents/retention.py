@@ -9,7 +9,7 @@ from rowtide.engine import Engine
 from rowtide.log import Log, Positions, Topic
 from rowtide.log.leaps import offsets_between
 from rowtide.log_clock import log_time
-from rowtide_agents.holds import Hold
+from rowtide_agents.holds import Hold, holds
 from rowtide_agents.steps import Hosted
 from rowtide_agents.views import ViewAgent
 
@@ -35,13 +35,15 @@ async def trim_table(engine: Engine, table: Table, agents: Sequence[Hosted | Hol
     expired = await log.starts(table.tuples.partitions, since=max(0, oldest))
     # An archive that is created after this look begins later than anything that had expired before it.
     await engine.catalog.refresh()
-    if archives.of(table, state="creating"):
+    is_altered = engine.catalog.current(table).definition.options.history_retention != retention
+    if is_altered or archives.of(table, state="creating"):
         return {}
     # A view, a sink or an application that is newer than the list of agents holds it back too.
     sinks = (each for each in engine.catalog.connectors.sinks_of(table.id) if each.state == "ready")
     readers = {each.agent_id for each in engine.catalog.views.reading(table)}
     readers |= {each.agent_id for each in sinks}
     readers |= {each.agent_id for each in engine.catalog.applications.all() if table.tuples in each.inputs}
+    readers |= {each.id for each in holds(engine.catalog) if table.tuples in each.inputs}
     if readers - {agent.id for agent in agents}:
         return {}
     archived = expired

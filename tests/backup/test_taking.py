@@ -2,6 +2,8 @@
 
 import asyncio
 import errno
+import os
+import random
 import stat
 import zipfile
 
@@ -14,10 +16,12 @@ from rowtide.log import Records, open_log
 from rowtide.settings import Settings
 from rowtide_agents.backup import back_up, restore
 from rowtide_agents.backup.copying import Copy
-from rowtide_agents.backup.file import writing
+from rowtide_agents.backup.file import reading, writing
 from tests.backup.sites import restored, site
+from tests.backup.test_formats import GOLDEN
 from tests.cli.commands import Rowtide
 from tests.engine.helpers import table_of
+from tests.log.contract import mutated
 from tests.support import eventually
 
 
@@ -191,3 +195,22 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
     ):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_any_damage_to_a_backup_is_named(tmp_path):
+    whole, chance, path = GOLDEN.read_bytes(), random.Random(0), tmp_path / "damaged.backup"
+    with reading(GOLDEN) as file:
+        contents = file.contents()
+    pieces = [piece for topic in contents.topics for each in topic.partitions for piece in each.pieces]
+    refused = 0
+    for _ in range(int(os.environ.get("ROWTIDE_TEST_SEEDS", 1)) * 100):
+        # The list of members is at the end, and has no checksum.
+        at = len(whole) - chance.randrange(chance.choice([30, 2000, len(whole)]))
+        path.write_bytes(whole[:at] + mutated(whole[at:], chance))
+        try:
+            with reading(path) as file:
+                assert file.contents() == contents
+                list(map(file.piece, pieces))
+        except rowtide.InputError as error:
+            refused += "damaged" in str(error)
+    assert refused > 30

@@ -9,7 +9,9 @@ from rowtide.engine import Engine
 from rowtide.heartbeats import Heartbeat, TaskName
 from rowtide.log import Records, TopicSpec
 from rowtide.settings import Settings
+from rowtide_agents.holds import hold
 from rowtide_agents.latest import LatestAgent
+from rowtide_agents.retention import trim_table
 from rowtide_agents.worker import Worker
 from tests.engine.helpers import (
     JOBS,
@@ -245,3 +247,18 @@ async def test_a_farewell_that_was_compacted_away_unread_leaves_no_worker_standi
     await compact(log_url, "_rowtide.tasks")
     assert (await engine.heartbeats.of("agent"))[0].heartbeat == Heartbeat("b", "stopped")
     assert not await engine.heartbeats.any_worker()
+
+
+@pytest.mark.parametrize("meanwhile", ["a longer retention", "an app"])
+async def test_trimming_heeds_what_came_after_its_round_began(tmp_path, meanwhile):
+    engine = await Engine.open(Settings.load(url=str(tmp_path)))
+    async with rowtide.aio.connect(tmp_path) as db:
+        await db.execute("CREATE TABLE t (n INT) WITH (history_retention = '1 ms'); INSERT INTO t VALUES (1)")
+        table = await table_of(engine, "t")
+        if meanwhile == "an app":
+            await hold(engine.catalog, table, "app", [table.tuples])
+        else:
+            await db.execute("ALTER TABLE t SET (history_retention = '1 day')")
+    await trim_table(engine, table, [])
+    assert len(await records_in(engine, table.tuples)) == 1
+    await engine.close()

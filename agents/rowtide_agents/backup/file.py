@@ -4,16 +4,15 @@ import fcntl
 import json
 import os
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pyarrow as pa
 
 from rowtide.disk import sync
-from rowtide.errors import AlreadyExists, InputError
+from rowtide.errors import AlreadyExists, FormatTooNew, InputError
 from rowtide.formats import require_format
 from rowtide.log import Batch
 from rowtide.log.restored import OriginalRecords
@@ -22,7 +21,6 @@ from rowtide_agents.backup.contents import FORMAT, Contents
 _CONTENTS = "contents.json"
 _DRAFT = ".rowtide-backup-"
 _HEADER = "header:"
-_DAMAGE = BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError, zlib.error
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd")
 
 
@@ -149,5 +147,9 @@ def reading(path: Path) -> Iterator[BackupReader]:
 def _as_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, pa.ArrowException) as error:
+    except PermissionError:
+        raise InputError(f"Cannot read {path}: permission denied.") from None
+    except FormatTooNew:
+        raise
+    except Exception as error:  # zipfile, each of its codecs and Arrow all raise their own.
         raise InputError(f"{path} is not a Rowtide backup, or is damaged.") from error
