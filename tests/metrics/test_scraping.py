@@ -48,7 +48,7 @@ def test_the_manuals_example_gives_what_it_says_and_the_manual_names_every_metri
     assert served == set(examples("metrics", "text").splitlines())
     names = re.findall(r"^# TYPE (rowtide_\w+)", text + scrape(server, "/metrics"), re.MULTILINE)
     manual = page("metrics")
-    assert [name for name in names if f"`{name}`" not in manual and not name.endswith("_created")] == []
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_a_metric_that_cannot_be_whole_is_left_out_and_harms_no_other(server, admin):

@@ -139,3 +139,15 @@ async def test_the_first_of_two_that_create_a_name_keeps_it(direct, monkeypatch)
         with pytest.raises(rowtide.AlreadyExists):
             await direct.continuous("FROM lines WHERE n = 1", name="a")
     assert [row["query"] for row in await direct.subscriptions()] == ["FROM lines"]
+
+
+async def test_a_name_that_a_later_release_stored_is_refused(direct, monkeypatch):
+    await direct.execute(LINES)
+    async with direct.continuous("FROM lines", name="billing"):
+        pass
+    [stored] = await direct.execute("SHOW SUBSCRIPTIONS")
+    assert stored["name"] == "billing"
+    monkeypatch.setattr("rowtide.subscriptions.durable.FORMAT", 0)
+    async with rowtide.aio.connect(direct.backend.engine.settings.url) as earlier:
+        with pytest.raises(rowtide.FormatTooNew, match="A named subscription has format 1"):
+            await earlier.execute("SHOW SUBSCRIPTIONS")

@@ -9,7 +9,15 @@ from http import HTTPMethod
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -33,6 +41,8 @@ router = APIRouter(tags=["operations"])
 
 class Metrics(Collector):
     def __init__(self, engine: Engine) -> None:
+        # Or each series would have a twin, which says when it was first counted.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         self.requests = Counter(
             "rowtide_http_requests", "Requests answered.", ["method", "route", "status"], registry=registry

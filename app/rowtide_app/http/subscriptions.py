@@ -11,12 +11,11 @@ from starlette.types import Receive, Scope, Send
 
 from rowtide.clock import since_micros
 from rowtide.errors import Error
-from rowtide.remote import media
+from rowtide.remote import frames, media
 from rowtide.remote.values import from_json
 from rowtide.sql.dialect import CACHED_SQL_LENGTH, Statement, parse_one
 from rowtide.sql.lifting import lifted
 from rowtide.sql.parameters import Bindings, bind
-from rowtide.subscriptions import frames
 from rowtide.subscriptions.changes import Changes
 from rowtide.subscriptions.subscriber import Subscriber
 from rowtide_app.http import events, parameters, results

@@ -189,9 +189,19 @@ def arrow_batches(body: IO[bytes]) -> Iterator[pa.RecordBatch]:
             raise InputError(
                 "The Arrow stream is compressed, so its size cannot be known. Send it uncompressed."
             )
-        for batch in pa.ipc.open_stream(content):
+        stream = pa.ipc.open_stream(content)
+        _require_text(stream.schema)
+        for batch in stream:
             batch.validate(full=True)
             yield batch
+
+
+def _require_text(fields: Iterable[pa.Field]) -> None:
+    """Arrow does not validate names and time zones. Asking for one that is not UTF-8 raises ValueError."""
+    for field in fields:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        _ = field.name, getattr(kind, "tz", None)
+        _require_text(map(kind.field, range(kind.num_fields)))
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], max_rows: int = ROWS_PER_BATCH) -> Iterator[pa.RecordBatch]:

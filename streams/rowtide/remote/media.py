@@ -7,7 +7,7 @@ JSON_LINES = "application/x-ndjson"
 TSV = "text/tab-separated-values"
 
 CHANGES = "application/vnd.rowtide.changes"
-"""The SDK's form of a subscription, which `subscriptions/frames.py` writes and reads."""
+"""The SDK's form of a subscription, which `frames.py` writes and reads."""
 
 CHECKED_TUPLES = "application/vnd.rowtide.tuples"
 """The SDK's own: an Arrow stream of Avro `value`s, each a tuple or, if `suspended`, an entry for suspense."""

@@ -6,10 +6,9 @@ import random
 from collections.abc import Mapping
 from typing import Any, Self
 
-from rowtide.errors import ServerUnavailable
-from rowtide.remote import media
-from rowtide.remote.transport import Interrupted, Transport, error_from
-from rowtide.subscriptions import frames
+from rowtide.errors import Error, ServerUnavailable
+from rowtide.remote import frames, media
+from rowtide.remote.transport import Interrupted, Transport
 from rowtide.subscriptions.changes import Changes
 from rowtide.subscriptions.tokens import Token
 from rowtide.tasks import cancel_all
@@ -84,15 +83,17 @@ class RemoteSubscription:
                 warnings = json.loads(response.headers.get("Rowtide-Warnings", "[]"))
                 self.warnings += [each for each in warnings if each not in self.warnings]
                 self.key = json.loads(response.headers.get("Rowtide-Key", "[]"))
-                async for head, body in frames.read(response.aiter_bytes()):
-                    if "error" in head:
-                        error = error_from(head)
-                        raise Interrupted(error) if error.transient else error
-                    await self._received.put(frames.decode(head, body))
-                    self._request["resume"] = head["after"]
+                async for changes in frames.read(response.aiter_bytes()):
+                    await self._received.put(changes)
+                    self._request["resume"] = changes.after.encode()
                     heard += 1
             raise Interrupted(ServerUnavailable("The server ended the subscription."))
         except Interrupted:
             # The first frame alone does not show that the server can go on.
             if heard <= 1:
                 raise
+        except Error as error:
+            if not error.transient:
+                raise
+            if heard <= 1:
+                raise Interrupted(error) from None

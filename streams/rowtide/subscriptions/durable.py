@@ -6,7 +6,6 @@ So has each attempt to create a name: the first in the log holds it, before comp
 
 import asyncio
 import hashlib
-import json
 import re
 import time
 import uuid
@@ -17,7 +16,8 @@ from typing import Any, NamedTuple
 
 from rowtide.arrays import binary
 from rowtide.catalog import Catalog
-from rowtide.errors import AlreadyExists, BadToken, FormatTooNew, NotFound, QueryError, TokenExpired
+from rowtide.errors import AlreadyExists, BadToken, NotFound, QueryError, TokenExpired
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, Partition, Records, TopicSpec, read_span
 from rowtide.log.leaps import is_lost
 from rowtide.subscriptions.planner import Query
@@ -130,7 +130,8 @@ class Durables:
         async with read_span(self._log, {partition: self._position}, ends) as batches:
             async for batch in batches:
                 for key, value in zip(batch.keys().to_pylist(), batch.values.to_pylist(), strict=True):
-                    self._apply(key.decode(), _parse(value))
+                    stored = load_versioned("A named subscription", value, FORMAT) if value else None
+                    self._apply(key.decode(), stored)
                 self._position = batch.next_offset
 
     def _apply(self, key: str, stored: Mapping[str, Any] | None) -> None:
@@ -149,7 +150,7 @@ class Durables:
 
     async def _write(self, values: Mapping[str, Mapping[str, Any] | None]) -> None:
         partition = self._partition or Partition((await self._log.create_topics([TOPIC]))[0], 0)
-        contents = [json.dumps({"format": FORMAT, **v}).encode() if v else None for v in values.values()]
+        contents = [dump_versioned(v, FORMAT) if v else None for v in values.values()]
         keys = binary([key.encode() for key in values])
         await self._log.append([Records(partition, binary(contents), keys)], atomic=False)
         await self.refresh()
@@ -176,10 +177,3 @@ def _digest(query: Query) -> str:
 
 def _kind(token: Token) -> object:
     return token.identity, token.since, len(token.place.offsets), token.fingerprint is None
-
-
-def _parse(content: bytes | None) -> Mapping[str, Any] | None:
-    stored: Mapping[str, Any] | None = json.loads(content) if content else None
-    if stored and stored["format"] > FORMAT:
-        raise FormatTooNew(f"A named subscription has format {stored['format']}. Upgrade Rowtide.")
-    return stored

@@ -9,7 +9,8 @@ from itertools import chain, islice
 from typing import NamedTuple, Self
 
 from rowtide.catalog import Table
-from rowtide.errors import BadToken, FormatTooNew
+from rowtide.errors import BadToken
+from rowtide.formats import require_format
 from rowtide.log import Positions
 
 FORMAT = 1
@@ -25,6 +26,7 @@ Offsets = tuple[int, ...]
 
 _HEAD = struct.Struct(">B20sq")
 _FOLLOWING = struct.Struct(">qI")
+_NOT_A_TOKEN = "That is not a resume token. Pass the token of a change, whole."
 
 
 class Place(NamedTuple):
@@ -71,16 +73,17 @@ class Token(NamedTuple):
         except (ValueError, TypeError):
             content = b""
         body, checksum = content[:-4], content[-4:]
-        if len(body) < _HEAD.size + 8 or zlib.crc32(body).to_bytes(4) != checksum:
-            raise BadToken("That is not a resume token. Pass the token of a change, whole.")
-        format, identity, since = _HEAD.unpack_from(body)
-        if format > FORMAT:
-            raise FormatTooNew("The resume token was made by a later Rowtide. Upgrade this one.")
+        if not body or zlib.crc32(body).to_bytes(4) != checksum:
+            raise BadToken(_NOT_A_TOKEN)
+        require_format("The resume token", body[0], FORMAT)
         rest, horizon, fingerprint = body[_HEAD.size :], DAWN, None
         if len(rest) % 8 and len(rest) > _FOLLOWING.size:
             horizon, fingerprint = _FOLLOWING.unpack(rest[-_FOLLOWING.size :])
             rest = rest[: -_FOLLOWING.size]
-        offsets = struct.unpack_from(f">{len(rest) // 8}q", rest)
+        if body[0] != FORMAT or not rest or len(rest) % 8:
+            raise BadToken(_NOT_A_TOKEN)
+        _, identity, since = _HEAD.unpack_from(body)
+        offsets = struct.unpack(f">{len(rest) // 8}q", rest)
         return cls(identity, None if since == DAWN else since, Place(offsets, horizon), fingerprint)
 
     def is_from(self, table: Table) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rowtide.errors import Error
+from rowtide.remote.transport import error_from
 from rowtide.subscriptions.changes import Changes, Matches
 from rowtide.subscriptions.tokens import Token
 
@@ -38,7 +40,9 @@ def encode(changes: Changes) -> bytes:
     return frame(head, body.getvalue().to_pybytes())
 
 
-def decode(head: Head, body: bytes) -> Changes:
+def _decode(head: Head, body: bytes) -> Changes:
+    if "error" in head:
+        raise error_from(head)
     before, after = Token.decode(head["before"]), Token.decode(head["after"])
     if not body:
         return Changes(before, after)
@@ -50,8 +54,8 @@ def decode(head: Head, body: bytes) -> Changes:
     return Changes(before, after, matches, 0, len(batch))
 
 
-async def read(pieces: AsyncIterable[bytes]) -> AsyncIterator[tuple[Head, bytes]]:
-    """A frame that is cut short is left out."""
+async def read(pieces: AsyncIterable[bytes]) -> AsyncIterator[Changes]:
+    """A frame that is cut short is left out, and one that describes an error raises it."""
     content = bytearray()
     async for piece in pieces:
         content += piece
@@ -60,5 +64,10 @@ async def read(pieces: AsyncIterable[bytes]) -> AsyncIterator[tuple[Head, bytes]
             middle = _LENGTHS.size + head_length
             if len(content) < middle + body_length:
                 break
-            yield json.loads(content[_LENGTHS.size : middle]), bytes(content[middle : middle + body_length])
+            try:
+                head = json.loads(content[_LENGTHS.size : middle])
+                changes = _decode(head, bytes(content[middle : middle + body_length]))
+            except (ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException):
+                raise Error("The subscription's changes came damaged. Check any proxy.") from None
+            yield changes
             del content[: middle + body_length]
