@@ -184,7 +184,7 @@ def test_listings_are_brief_for_people_and_whole_for_programs(direct):
     [id] = direct.column("id", "rule list s:one")
     assert "=\\x1b[2J" in direct(f"rule show {id}").stdout
     assert ",'=\x1b" in direct("rule list --format csv").stdout
-    assert ",=\x1b" in direct("rule list --format csv --exact").stdout
+    assert json.loads(direct("rule list --format json").stdout) == direct.rows("rule list")
 
 
 def test_a_long_listing_is_printed_before_it_has_all_been_read(direct):
@@ -279,10 +279,11 @@ def test_the_other_commands_change_what_they_name(served):
     served("close s:d")
     assert one("show s:d", "files", "is_monotonic") == [1, True]
     assert served.column("state", "ls s:d*") == ["CLOSED"]
-    assert "s:one is in s:d, which is closed" in served("lifetime s:one 1h").stderr
+    assert "s:one is in s:d, which is closed" in served("lifetime s:one 30d").stderr
+    end = one("show s:one", "expires_at")
     undo = served("erase s:d --recursive").stderr.partition("To undo that: rowtide data ")[2]
     served(undo)
-    assert one("show s:one", "expires_at") == [None]
+    assert (one("show s:one", "expires_at"), one("show s:d", "expires_at")) == (end, [None])
     served("erase s:d --recursive --now")
     until(lambda: served.column("did", "ls") == ["s:three", "s:two"])
 
@@ -307,7 +308,7 @@ MISTAKES = {
     "download s:x*": "Nothing matches s:x*.",
     "rule explain s:d": "rowtide data rule list s:d shows",
     "upload --rse A --scope s file:///one": "and no URL",
-    "init --catalog sqlite:////d/other.db": "restore with --catalog-url",
+    "init --catalog-url sqlite:////d/other.db": "restore with --catalog-url",
     "rse update A": "no option is given",
     "upload --rse A --scope s absent": "There is no file absent",
     "upload --rse A --scope s one --lifetime soon": "--lifetime: 'soon' is not a length of time",
@@ -318,10 +319,12 @@ MISTAKES = {
     "rule add s:d --copies 0 --rses A": "--copies: it should be greater than or equal to 1",
     "rule add s:d --copies 3 --rses tier=1": "tier=1 cannot hold 3 copies",
     "rule add s:d --copies 1 --rses A --timeout 5": "--timeout goes with --wait",
-    "rule add s:d --copies 1 --rses A --wait --timeout nan": "--timeout takes a length of time",
+    "rule add s:d --copies 1 --rses A --wait --timeout nan": "--timeout: 'nan' is not a length of time",
     "rule explain 7": "There is no rule 7",
     "quota set admin A lots": "SIZE: 'lots' is not a size",
-    "lifetime s:d soon": "TIME: 'soon' is not",
+    "lifetime s:d soon": "DURATION: 'soon' is not",
+    "lifetime s:d 30": "DURATION: 30 needs its unit, as in 30d",
+    "erase s:d --undo": "No erase of s:d is waiting",
     "account charge admin": "Give either a PROJECT or --stop",
     "subscription add x": "give --copies and --rses, or --rule",
     "subscription add x --copies 1": "needs both --copies and --rses",
@@ -356,7 +359,13 @@ def test_a_mistake_is_one_line_in_the_commands_own_words_and_changes_nothing(dat
 
 def test_a_lifetime_is_said_back_and_an_undoing_is_whole(direct):
     assert "It is erased in 6 minutes, at " in direct("dataset add s:e --lifetime 6m").stderr
-    assert "Each is erased in 14 days, at " in direct("upload --rse A --scope s one --lifetime 2w").stderr
+    assert (
+        "Each is erased in 14 days, at "
+        in direct("upload --rse A --scope s one --name 1 --lifetime 2w").stderr
+    )
+    assert "erased" not in direct("upload --rse B --scope s one --lifetime 2w").stderr
+    assert direct("erase s:e").stderr.endswith("To undo that: rowtide data erase s:e --undo\n")
+    assert "The erase is undone, for 1 DID. s:e ends in 6 minutes" in direct("erase s:e --undo").stderr
     added = direct("rule add s:d --copies 1 --rses A --lifetime 30d")
     assert added.stderr.startswith("The rule ends in 30 days, at ")
     assert direct(f"rule remove {added.stdout}").stderr.endswith("--lifetime '30 days'\n")

@@ -173,7 +173,9 @@ class History:
 
     @happens(1.2)
     def end(self):
-        if self.chance(0.5):
+        if self.rows.expiries and self.chance(0.2):
+            self.ask("erase", self.pick(sorted(self.rows.expiries)), undo=True)
+        elif self.chance(0.5):
             self.ask("erase", self.did(), recursive=self.chance(0.3), now=self.chance(0.7))
         else:
             self.ask("set_lifetime", self.did(), self.pick([5, 4000, "forever"]), recursive=self.chance(0.2))

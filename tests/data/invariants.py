@@ -56,6 +56,11 @@ def _check_names(rows):
         assert content.is_file == (child in rows.files) == (rows.collections[parent].type == "DATASET")
         assert child in live
         assert not content.is_file or rows.files[child].state == "AVAILABLE"
+    assert not rows.gaps.keys() & rows.contents.keys()
+    assert {parent for parent, _ in rows.gaps} == {
+        did for did, each in rows.collections.items() if each.is_incomplete
+    }
+    assert all(child not in live or live[child].state == "LOST" for _, child in rows.gaps)
     assert rows.expiries.keys() == {did for did, each in live.items() if each.expires_at}
     assert {did for did, _ in (*rows.metadata, *rows.matches)} | rows.arrivals.keys() <= live.keys()
     waiting = Counter(each.subscription for each in rows.matches.values() if each.due_at)
@@ -98,7 +103,8 @@ def _check_replicas(rows):
         assert (replica.locks, replica.bytes) == (len(locks[key]), file.bytes)
         assert set(locks[key]) <= {{"AVAILABLE": "OK", "COPYING": "REPLICATING"}.get(replica.state, "STUCK")}
         assert bool(replica.tombstone) == (not is_kept and replica.state != "COPYING"), replica
-        assert not (replica.locks and replica.uploader)
+        lockers = {each.account for each in rows.locks.values() if (each.did, each.rse) == key}
+        assert not (replica.uploader and lockers & {replica.uploader, rows.scopes[file.scope].owner, "admin"})
         assert not is_kept or (file.state == "AVAILABLE" and replica.state != "BEING_DELETED"), replica
         assert is_kept or key not in rows.transfers or rows.transfers[key].state == "RUNNING", replica
     good = Counter(each.did for each in rows.replicas.values() if each.state == "AVAILABLE")

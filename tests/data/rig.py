@@ -1,13 +1,14 @@
 """A catalog, real folders and a clock that tests move, with the agents' work done a step at a time."""
 
 import shutil
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from random import Random
 
 import pytest
 
-from rowtide_agents.applications import Site
+from rowtide_agents.applications import Shift, Site
 from rowtide_agents.data.agents import deletions, judge, transfers, transmogrifier, undertaker
 from rowtide_agents.data.agents.reaper import reap
 from rowtide_agents.data.application import open_catalog
@@ -24,6 +25,13 @@ USERS = {name: Known(name, f"id-{name}", False) for name in ("ana", "ben", "phys
 ROOM = transfers.Room(1000, 1000, 0)
 
 on_both_catalogs = pytest.mark.parametrize("rig", ["sqlite", "postgres"], indirect=True)
+
+
+@contextmanager
+def on_duty(rig, agent):
+    with closing(agent(Shift(rig.catalog, lambda: None, None))) as duty:
+        duty.step()
+        yield duty
 
 
 class Caller:

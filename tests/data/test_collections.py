@@ -186,7 +186,7 @@ def test_an_erase_can_be_undone_for_a_day_and_its_name_never_comes_back(tree):
     tree.erase("s:e.0")
     tree.advance(hours=23)
     tree.settle()
-    tree.set_lifetime("s:e.0", "forever")
+    tree.erase("s:e.0", undo=True)
     tree.advance(hours=1)
     tree.settle()
     assert (tree.holders("s:d.1"), dids(tree.list_files("s:top"))) == ([], ["s:d.0", "s:e.0"])
@@ -226,3 +226,65 @@ def test_a_locked_rule_above_a_file_holds_back_its_end(tree):
     tree.advance(hours=1)
     tree.settle()
     assert tree.holders("s:d.1") == []
+
+
+@on_both_catalogs
+def test_undoing_an_erase_gives_back_each_earlier_lifetime(tree, small_pages):
+    def ends():
+        rows = snapshot(tree)
+        return {did: each.expires_at for did, each in (rows.files | rows.collections).items()}, rows.expiries
+
+    tree.set_lifetime("s:box", "30d")
+    tree.set_lifetime("s:d.0", "2h")
+    tree.erase("s:e.0")
+    before = ends()
+    for _ in range(2):
+        tree.advance(minutes=1)
+        tree.erase("s:top", recursive=True)
+    tree.detach("s:d", ["s:d.1"])
+    assert tree.erase("s:d.0", undo=True).dids == 1
+    assert tree.erase("s:top", undo=True).dids == 5
+    assert ends() == before
+    with refused(tree, InputError, "No erase of s:box is waiting"):
+        tree.erase("s:box", undo=True)
+
+
+def test_a_lifetime_may_be_forever_from_the_start_and_as_text_needs_its_unit(tree):
+    def template(lifetime):
+        return [{"copies": 1, "rses": "A", "lifetime": lifetime}]
+
+    for make in [
+        lambda lifetime: tree.add_dataset("s:new", lifetime=lifetime),
+        lambda lifetime: tree.add_container("s:newer", lifetime=lifetime),
+        lambda lifetime: tree.upload("s:f", "A", lifetime=lifetime).file,
+        lambda lifetime: tree.add_rule("s:d", copies=1, rses="A", lifetime=lifetime),
+        lambda lifetime: tree.set_lifetime("s:d", lifetime),
+        lambda lifetime: tree.add_subscription("x", filter={}, rules=template(lifetime), lifetime=lifetime),
+    ]:
+        with refused(tree, InputError, "30 needs its unit, as in 30d"):
+            make("30")
+        assert make("forever").expires_at is None
+    tree.add_dataset("s:subscribed")
+    tree.settle()
+    assert [each.expires_at for each in tree.list_rules("s:subscribed")] == [None]
+
+
+def test_one_more_copy_with_a_lifetime_does_not_end_an_older_file(tree):
+    tree.store("SCRATCH")
+    assert tree.upload("s:d.0", "SCRATCH", 1, lifetime="1h").file.expires_at is None
+
+
+def test_a_condition_that_could_match_nothing_is_refused(rig):
+    rig.add_dataset("s:d", metadata={"run": 1200, "version": "010", "day": "2026-03-01"})
+    for condition, words in {
+        **dict.fromkeys(("run==1200", "run=>5", "run<>5"), "is no condition"),
+        "type=datset": "one of file, dataset, container",
+        "state!=closd": "one of available",
+        "run>1,000": "run has the type number, and '1,000' has the type text",
+        "version>8": "version has the type text, and '8' has the type number",
+        "day=01/03/2026": "day has the type time",
+    }.items():
+        with refused(rig, InputError, words):
+            rig.search("s:*", where=[condition])
+    for condition in ("run=9*", "version=8", "day<2020-01-01", "state=LOST"):
+        assert rig.search("s:*", where=[condition]) == []

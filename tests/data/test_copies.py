@@ -1,6 +1,7 @@
 """Copies that are uploaded, go bad, are healed and are deleted."""
 
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 from threading import Barrier
 
 import pytest
@@ -12,7 +13,7 @@ from rowtide_agents.data.checksums import Mismatch, digest_of
 from rowtide_agents.data.depots import Depot
 from rowtide_agents.data.operations import uploads
 from rowtide_connectors.storage import StorageError
-from tests.data.invariants import check, refused, snapshot
+from tests.data.invariants import Replay, check, refused, snapshot
 from tests.data.rig import on_both_catalogs
 
 
@@ -130,6 +131,7 @@ def test_a_check_finds_bad_and_unregistered_files_and_deletes_none_of_those(twic
     assert found(twice.check_copies("A", quick=True)) == []
     assert found(twice.check_copies("A", heal=False)) == [("corrupt", "left")]
     assert found(twice.check_copies("A")) == [("corrupt", "healing")]
+    assert found(twice.check_copies("A", quick=True)) == [("corrupt", "healing")]
     twice.settle()
     assert found(twice.check_copies("A")) == []
     assert [each.path for each in twice.find_unregistered("A")] == ["stray"]
@@ -176,6 +178,8 @@ def test_a_lost_file_leaves_its_datasets_keeps_its_remains_and_can_come_back(twi
         assert found(twice.check_copies("A")) == [("recovered", "registered")]
     twice.settle()
     assert (twice.state(rule), twice.holders("s:f")) == ("OK", ["A", "C"])
+    dataset = check(snapshot(twice)).collections["s:d"]
+    assert (dataset.files, dataset.is_incomplete) == (1, False)
 
 
 def test_a_store_is_removed_only_when_it_is_empty_and_its_place_can_then_be_used_again(twice):
@@ -320,3 +324,53 @@ def test_a_name_in_small_letters_and_a_size_with_half_a_unit_are_told_what_to_wr
         rig.store("north")
     with pytest.raises(InputError, match="10GB or 10GiB"):
         rig.store("NORTH", capacity="10g")
+
+
+def test_a_check_does_not_call_a_copy_healing_or_well_when_its_rule_is_stuck(twice):
+    twice.add_rule("s:f", copies=1, rses="A")
+    twice.path("s:f", "A").unlink()
+    twice.break_writing("A")
+    assert found(twice.check_copies("A")) == [("missing", "healing")]
+    twice.run_for(seconds=120)
+    assert found(twice.check_copies("A")) == [("missing", "left")]
+    twice.update_rse("B", can_write=False)
+    twice.path("s:f", "A").write_bytes(b"good")
+    assert found(twice.check_copies("A")) == [("recovered", "registered")]
+    twice.path("s:f", "B").unlink()
+    assert found(twice.check_copies("B")) == [("missing", "left")]
+
+
+def test_a_copy_that_cannot_be_read_is_not_called_bad_and_hides_no_other(twice):
+    twice.upload("s:e", "A")
+    (path := twice.path("s:e", "A")).unlink()
+    path.symlink_to(path)
+    twice.path("s:f", "A").unlink()
+    assert found(twice.check_copies("A")) == [("unreadable", "left"), ("missing", "healing")]
+    assert twice.locate("s:e") == ["A"]
+
+
+def test_a_deletion_tells_of_a_copy_that_was_not_found_only_if_it_should_have_been_there(twice):
+    twice.add_rule("s:f", copies=1, rses="C", lifetime=5)
+    twice.path("s:f", "A").unlink()
+    twice.release_uploads("s:f", "A", purge=True)
+    twice.advance(seconds=6)
+    twice.settle(but=["conveyor"])
+    told = [(each.type, each.rse) for each in Replay(twice.catalog).catch_up().events if each.rse]
+    assert (told, [each.rse for each in twice.list_replicas()]) == ([("deletion-not-found", "A")], ["B"])
+
+
+def test_a_label_that_is_newer_or_anothers_or_damaged_is_named(twice):
+    label = twice.folder / "A" / ".rowtide" / "label.json"
+    own, random = label.read_bytes(), Random(0)
+    cut = [own[: random.randrange(len(own))] + random.randbytes(3) for _ in range(20)]
+    for content, words in {
+        b'{"format": 2, "rse": []}': "store of A has format 2, and this Rowtide reads up to 1",
+        (twice.folder / "B" / ".rowtide" / "label.json").read_bytes(): "is another storage element's",
+        **dict.fromkeys([b"", b"[" * 10**5, b"1" * 10**5, b"null", b"\xff\xfe", *cut], "lacks its"),
+    }.items():
+        label.write_bytes(content)
+        with pytest.raises(StorageError, match=words):
+            twice.check_copies("A")
+    label.write_text('{"format": 2}')
+    with refused(twice, InputError, "has format 2"):
+        twice.update_rse("A", relabel=True)

@@ -3,12 +3,11 @@
 import os
 import time
 from concurrent.futures import wait
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
 import rowtide
-from rowtide_agents.applications import Shift
 from rowtide_agents.data import DataManager, depots
 from rowtide_agents.data.agents import crews, deletions
 from rowtide_agents.data.agents.conveyor import Conveyor
@@ -18,6 +17,7 @@ from rowtide_agents.data.paths import HASH, stored_path
 from rowtide_connectors.storage import StorageError
 from rowtide_connectors.storage.folder import FolderStore
 from tests.data.hosted import until, working
+from tests.data.rig import on_duty
 
 
 @contextmanager
@@ -39,13 +39,6 @@ def stores(rig):
     for name in "ABC":
         rig.store(name)
     return rig
-
-
-@contextmanager
-def on_duty(rig, agent):
-    with closing(agent(Shift(rig.catalog, lambda: None, None))) as duty:
-        duty.step()
-        yield duty
 
 
 def step_much_later(duty):

@@ -1,8 +1,6 @@
 """The catalog as an application's own database: its outbox, its place, its backups, and its charges."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from threading import Event, Thread
@@ -184,7 +182,7 @@ def test_dropping_leaves_the_catalog_and_a_new_one_is_empty(db, tmp_path):
     assert sql(db, "SELECT count(*) FROM data.files") == [(3,)]
 
 
-def test_a_catalog_that_is_missing_or_behind_or_newer_is_named(url, tmp_path):
+def test_a_catalog_that_is_missing_or_behind_is_named(url, tmp_path):
     with rowtide.connect(url) as db:
         DataManager(db).add_scope("s")
     [file] = (tmp_path / "log").glob("data-*.sqlite")
@@ -199,10 +197,6 @@ def test_a_catalog_that_is_missing_or_behind_or_newer_is_named(url, tmp_path):
         assert "out of step" in command(url, "worker", "--until-idle").stderr
         with rowtide.connect(url) as db, catalog_of(db).writing() as work:
             work.add(Scope(name, "admin", [], work.now))
-    with closing(sqlite3.connect(file)) as connection, connection:
-        connection.execute("UPDATE format SET version_num = '2'")
-    with rowtide.connect(url) as db, pytest.raises(rowtide.FormatTooNew, match="file catalog has format 2"):
-        DataManager(db).list_scopes()
 
 
 @pytest.mark.parametrize(

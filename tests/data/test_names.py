@@ -4,7 +4,7 @@ import json
 import os
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import product
@@ -17,7 +17,9 @@ from rowtide.errors import AlreadyExists, InputError, NotFound
 from rowtide_agents.data import expressions
 from rowtide_agents.data.checksums import digest_of
 from rowtide_agents.data.names import check_did
+from rowtide_agents.data.operations import OPERATIONS
 from rowtide_agents.data.paths import IDENTITY, NAMINGS, physical_path, rivals, stored_path
+from rowtide_agents.data.values import end_of, parse_size
 from tests.data.invariants import refused
 from tests.data.rig import on_both_catalogs
 from tests.support import require
@@ -204,3 +206,26 @@ def test_random_patterns_and_conditions_find_the_right_names_or_are_refused(rig,
             assert {each.did for each in rig.search(where=[condition])} <= labels.keys()
         with suppress(InputError, NotFound):
             assert {each.did for each in rig.search(value)} <= labels.keys()
+
+
+def test_a_size_is_exact():
+    sizes = {
+        "8.2MB": 8_200_000,
+        "4.1 gb": 4_100_000_000,
+        "1.5KiB": 1536,
+        "1.000000000000000001EB": 10**18 + 1,
+    }
+    assert {text: parse_size(text) for text in sizes} == sizes
+
+
+@seeded
+def test_random_sizes_and_lifetimes_are_taken_or_refused(rig, seed):
+    pieces = [*"0199..  -e_,\0٣\u212aıbBdiMm", "9" * 19, "GB", "days", "forever", "nan", "P1D"]
+    taken = Counter()
+    for text in texts(seed, pieces, 3000, 4):
+        with suppress(InputError):
+            taken["size"] += OPERATIONS["set_quota"].bind("ana", "A", text).limit >= 0
+        with suppress(InputError):
+            end_of(OPERATIONS["set_lifetime"].bind("s:d", text).lifetime, rig.now)
+            taken["lifetime"] += 1
+    assert min(taken["size"], taken["lifetime"]) > 20

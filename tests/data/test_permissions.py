@@ -1,8 +1,10 @@
 """Who may do what."""
 
+import re
+
 import pytest
 
-from rowtide.errors import Forbidden, InputError, LimitExceeded, NotFound
+from rowtide.errors import Error, Forbidden, InputError, LimitExceeded, NotFound
 from rowtide_agents.data.operations.actor import Known
 from tests.data.invariants import refused
 from tests.data.rig import USERS, on_both_catalogs
@@ -146,3 +148,83 @@ def test_a_new_account_with_a_dropped_ones_name_has_nothing_until_it_is_adopted(
         ana.remove_rule(rule.id)
     rig.adopt_account("ana")
     assert ana.remove_rule(rule.id, now=True).state == "REMOVING"
+
+
+def refusal(call, *arguments, **keywords):
+    with pytest.raises(Error) as caught:
+        call(*arguments, **keywords)
+    return f"{type(caught.value).__name__}: {caught.value}"
+
+
+@pytest.mark.parametrize("did", ["{}:d", "{}.d"])
+def test_a_private_scope_is_refused_as_one_that_is_not_there(rig, rule, did):
+    ben = rig.user("ben")
+    for call in (ben.show, ben.add_dataset, ben.search, ben.erase):
+        private, absent = (refusal(call, did.format(scope)) for scope in ("own", "nil"))
+        assert private.replace("own", "nil") == absent
+
+
+def test_no_error_names_what_the_caller_may_not_read(rig, rule):
+    rig.add_scope("bens", owner="ben")
+    rig.add_scope("user")
+    rig.add_scope("user.ben", owner="ben")
+    (ben := rig.user("ben")).upload("bens:f", "A", dataset="bens:d")
+    rig.set_quota("ben", "B", 100)
+    rig.add_subscription("x", filter={"pattern": "secret"}, rules=[{"copies": 1, "rses": "B"}], account="ben")
+    stuck = ben.add_rule("bens:d", copies=1, rses="B")
+    rig.break_writing("B")
+    rig.upload("own:secret", "A", dataset="bens:d")
+    rig.upload("own:secret.big", "A", 1000)
+    rig.upload("user:ben/secret", "A")
+    rig.add_dataset("user:secret")
+    rig.attach("user:secret", ["bens:f"])
+    rig.close_collection("user:secret")
+    ben.set_lifetime("bens:f", "1d")
+    rig.run_for(minutes=2)
+    assert "secret" in rig.get_rule(stuck.id).error
+    assert "secret" in rig.list_subscriptions()[0].error
+    for answer in [
+        *(call(stuck.id) for call in (ben.get_rule, ben.explain_rule, ben.update_rule, ben.remove_rule)),
+        *(ben.list_rules("bens:d"), ben.list_subscriptions()[0].error, ben.show("bens:f")),
+        *(refusal(ben.erase, "bens:f"), refusal(ben.erase, "bens:d", recursive=True)),
+        refusal(ben.upload, "user.ben:secret", "A").replace("user.ben:secret", ""),
+    ]:
+        assert not re.search(r"secret|\bown\b", str(answer))
+
+
+def test_a_readers_closed_dataset_and_tape_rule_do_not_hold_back_the_owners_erase(rig, rule):
+    rig.store("TAPE", type="TAPE")
+    rig.add_scope("bens", owner="ben")
+    ana, ben = rig.user("ana"), rig.user("ben")
+    ana.update_scope("own", readers=["ben"])
+    for account in ("ana", "ben"):
+        rig.set_quota(account, "TAPE", 100)
+    ben.add_dataset("bens:d")
+    ben.attach("bens:d", ["own:d.0"])
+    ben.close_collection("bens:d")
+    theirs = [ben.add_rule(did, copies=1, rses="TAPE") for did in ("bens:d", "own:d.0")]
+    assert all(each.is_locked for each in theirs)
+    ana.erase("own:d.0")
+    own = ana.add_rule("own:d", copies=1, rses="TAPE")
+    rig.update_rule(theirs[0].id, locked=True)
+    for binding in (own, theirs[0]):
+        rig.advance(days=1)
+        rig.settle()
+        assert "locked rule" in refusal(ana.erase, "own:d.0")
+        rig.update_rule(binding.id, locked=False)
+    rig.advance(hours=1)
+    rig.settle()
+    assert (rig.holders("own:d.0"), ben.show("bens:d").collection.is_incomplete) == ([], True)
+
+
+def test_a_reader_cannot_have_the_owners_file_deleted_by_adding_rules_and_removing_them(rig, rule):
+    rig.update_rse("B", attributes={"deleteLastCopies": True})
+    rig.set_quota("ben", "B", 100)
+    rig.user("ana").update_scope("own", readers=["ben"])
+    rig.user("ana").upload("own:f", "A")
+    rules = [rig.user("ben").add_rule("own:f", copies=1, rses=rse, purge=True) for rse in "AB"]
+    for each in rules:
+        rig.settle()
+        rig.user("ben").remove_rule(each.id, now=True)
+    rig.settle()
+    assert rig.holders("own:f") == ["A"]

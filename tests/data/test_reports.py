@@ -135,6 +135,7 @@ def test_6464_each_accounts_usage_is_that_of_its_own_locks(rig):
     rig.detach("s:d", dids[:2])
     rig.settle()
     assert [(each.account, each.files, each.bytes) for each in rig.list_usage()] == [
+        ("admin", 0, 70),
         ("ana", 2, 50),
         ("ben", 1, 40),
     ]

@@ -3,6 +3,7 @@
 import os
 import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -29,7 +30,7 @@ class Scripted(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_GET = do_HEAD = do_PUT = do_DELETE = do_PROPFIND = do_MKCOL = do_MOVE = answer
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_PROPFIND = do_MKCOL = do_MOVE = answer
     protocol_version = "HTTP/1.1"
 
     def log_message(self, *_):
@@ -186,3 +187,34 @@ def test_an_answer_that_makes_no_sense_is_the_stores_fault(scripted, kind, statu
     scripted.otherwise = status, body
     with closing(scripted.places[kind].open()) as store, pytest.raises(StorageError):
         list(store.listing())
+
+
+def test_a_folder_keeps_no_empty_folders_though_others_write_into_them(places):
+    def churn(name):
+        store = place.open()
+        for _ in range(50):
+            store.write(f"s/aa/bb/{name}", [b"x"], size=1, draft=name)
+            store.delete(f"s/aa/bb/{name}")
+
+    (place := places("folder")).open().prepare()
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(churn, "abcd"))
+    left = sorted(str(each.relative_to(place.folder)) for each in place.folder.rglob("*"))
+    assert left == [".rowtide", ".rowtide/drafts", "s"]
+
+
+def test_s3_refuses_a_file_past_its_limit_before_reading_it(scripted):
+    with (
+        closing(scripted.places["s3"].open()) as store,
+        pytest.raises(StorageError, match="takes no file of"),
+    ):
+        store.write("file", [], size=10_000 * 5 * 2**30 + 1, draft="draft")
+    assert scripted.heard == []
+
+
+def test_s3_aborts_an_upload_whose_note_is_refused(scripted):
+    begun = b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+    scripted.answers = {"POST": (200, begun), "PUT": (403, b"")}
+    with closing(scripted.places["s3"].open()) as store, pytest.raises(StorageError, match="answered 403"):
+        store.write("file", [], size=2**24, draft="draft")
+    assert list(dict(scripted.heard)) == ["POST", "PUT", "DELETE"]

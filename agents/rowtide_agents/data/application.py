@@ -3,7 +3,7 @@
 from functools import partial
 
 from rowtide_agents.applications import Post, Service
-from rowtide_agents.data.agents import deletions, judge, meter, transfers, transmogrifier, undertaker
+from rowtide_agents.data.agents import auditor, deletions, judge, meter, transfers, transmogrifier, undertaker
 from rowtide_agents.data.agents.conveyor import Conveyor
 from rowtide_agents.data.agents.reaper import Reaper
 from rowtide_agents.data.agents.rounds import Clerk
@@ -20,6 +20,7 @@ _DUES = {
     "conveyor": transfers.due,
     "reaper": deletions.due,
     "undertaker": undertaker.due,
+    "auditor": auditor.due,
     "meter": meter.due,
 }
 
@@ -45,6 +46,8 @@ DATA = Service(
             ["files", "collections", "events"],
             rest_seconds=0.5,
         ),
+        # Its rest between parts leaves the stores and the worker to more pressing work.
+        "auditor": Post(auditor.Auditor, ["events"], rest_seconds=0.5),
         "meter": Post(meter.Meter, ["events"], rest_seconds=1),
     },
 )

@@ -1,6 +1,5 @@
 """A storage element's files, by DID. Calls block."""
 
-import json
 import threading
 import time
 import uuid
@@ -8,10 +7,13 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from cachetools import TTLCache, cached
+from pydantic import BaseModel, ValidationError
 
-from rowtide.errors import AlreadyExists, Error
+from rowtide.errors import AlreadyExists, Error, FormatTooNew
+from rowtide.formats import require_format
 from rowtide_agents.data.catalog.rows import Rse
 from rowtide_agents.data.checksums import Digest, Mismatch, verified
 from rowtide_agents.data.keeping.elements import naming_of
@@ -28,13 +30,26 @@ _shunned_until: dict[object, float] = {}
 """By place, since a depot is soon replaced."""
 
 
+class Fault(NamedTuple):
+    """What is wrong with a copy."""
+
+    problem: Literal["missing", "corrupt"]
+    detail: str
+
+
+class _Label(BaseModel):
+    format: int
+    catalog: object = None
+    rse: object = None
+
+
 class Depot:
     """Its label tells the store from an empty folder where a disk is not mounted. Nothing is done without."""
 
     def __init__(self, catalog_id: str, name: str, url: str, options: Mapping[str, str], naming: str) -> None:
         self.name = name
         self.naming = naming
-        self._label = {"format": _LABEL_FORMAT, "catalog": catalog_id, "rse": name}
+        self._label = _Label(format=_LABEL_FORMAT, catalog=catalog_id, rse=name)
         self._url = url
         self._options = options
         self._place = url, *options.items()
@@ -61,7 +76,7 @@ class Depot:
                 "other's files. Give this one a place of its own or, if the other has gone, delete that file."
             )
         if not found:
-            content = json.dumps(self._label).encode()
+            content = self._label.model_dump_json().encode()
             self.store.write(_LABEL, [content], size=len(content), draft=uuid.uuid4().hex)
 
     def unlabel(self) -> None:
@@ -81,7 +96,9 @@ class Depot:
                 if (waited := time.monotonic() - began) > _SLOW_SECONDS:
                     self.shun(waited)
                 raise
-            if found != self._label:
+            if found and found != self._label:
+                raise StorageError(f"The {_LABEL} at {self.name} is another storage element's.", self.name)
+            if not found:
                 raise StorageError(
                     f"{self.name} lacks its {_LABEL}, so it may not be mounted here. If it was emptied, "
                     f"run rowtide data rse update {self.name} --relabel.",
@@ -97,11 +114,16 @@ class Depot:
     def silence(self) -> str:
         return f"{self.name} does not answer."
 
-    def _read_label(self) -> object:
+    def _read_label(self) -> _Label | None:
         try:
-            return json.loads(next(self.store.read(_LABEL), b""))
-        except (Missing, ValueError):
+            found = _Label.model_validate_json(next(self.store.read(_LABEL), b""))
+            require_format(f"The store of {self.name}", found.format, _LABEL_FORMAT)
+        except (Missing, ValidationError):
             return None
+        except FormatTooNew as error:
+            # It takes this store out of use, and no other.
+            raise StorageError(str(error), self.name) from None
+        return found
 
     def read(self, did: str, digest: Digest) -> Iterator[bytes]:
         """Raises `Mismatch` in place of the last chunk of a wrong file."""
@@ -124,8 +146,8 @@ class Depot:
 
     def fault_of(
         self, did: str, digest: Digest, *, reading: bool = True, on_chunk: Callable[[], None] = lambda: None
-    ) -> str | None:
-        """What is wrong with a copy, by its size or else by reading it. Raises if that cannot be told."""
+    ) -> Fault | None:
+        """By its size or else by reading it. Raises if that cannot be told."""
         self.require_label()
         try:
             if reading:
@@ -136,12 +158,10 @@ class Depot:
                 raise Missing("") if size is None else Mismatch(found)
         except (Missing, Mismatch) as error:
             self.require_label(afresh=True)
-            return f"The copy at {self.name} is missing." if isinstance(error, Missing) else str(error)
+            if isinstance(error, Missing):
+                return Fault("missing", f"The copy at {self.name} is missing.")
+            return Fault("corrupt", str(error))
         return None
-
-
-def is_absence(fault: str) -> bool:
-    return fault.endswith(" is missing.")
 
 
 def depot_of(catalog_id: str, rse: Rse) -> Depot:

@@ -20,19 +20,12 @@ from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.database import Catalog
 from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.operations import downloads, uploads
-from rowtide_agents.data.operations.accounts import charge_to
-from rowtide_agents.data.operations.actor import Actor, Known
-from rowtide_agents.data.operations.elements import add_rse
-from rowtide_agents.data.operations.explaining import explain_rule
+from rowtide_agents.data.operations.actor import ADMINS_ONLY, Actor, Known
 from rowtide_agents.data.operations.operation import Office, Operation
-from rowtide_agents.data.operations.oversight import status
-from rowtide_agents.data.operations.scopes import add_scope
 from rowtide_agents.data.operations.uploads import Upload, Uploaded
 
 T = TypeVar("T")
 
-_INSTALLS: dict[object, str] = {add_rse: NAME, add_scope: NAME, charge_to: "accounting"}
-_ON_HEALTH: set[object] = {status, explain_rule}
 _GATHERING_SECONDS = 0.5
 _MOST_THREADS = 1000
 
@@ -61,9 +54,13 @@ class LocalDesk:
         self._session = session
 
     async def perform(self, operation: Operation[..., T], arguments: BaseModel) -> T:
-        if (application := _INSTALLS.get(operation)) and self._session.access.is_admin:
-            await run_script(self._session, f"CREATE APPLICATION IF NOT EXISTS {application}")
-        return await self._run(operation.perform, arguments, with_health=operation in _ON_HEALTH)
+        if operation.installs and self._session.access.is_admin:
+            await run_script(self._session, f"CREATE APPLICATION IF NOT EXISTS {operation.installs}")
+        # A direct connection has no grant that could just have been revoked.
+        is_casual = not (operation.writes or self._session.access.account)
+        return await self._run(
+            operation.perform, arguments, with_health=operation.needs_health, is_casual=is_casual
+        )
 
     async def put(self, upload: Upload, chunks: Iterable[bytes]) -> Uploaded:
         return await self._run(uploads.put, upload, chunks)
@@ -75,7 +72,7 @@ class LocalDesk:
             with suppress(Error):
                 await self._run(downloads.record_uses)
 
-        await self._run(lambda office: take(*downloads.get(office, did, rse)), is_one_of_many=True)
+        await self._run(lambda office: take(*downloads.get(office, did, rse)), is_casual=True)
         if (engine := self._session.engine) not in _flushing:
             _flushing[engine] = asyncio.create_task(flush_soon())
 
@@ -84,12 +81,15 @@ class LocalDesk:
         await self._run(downloads.record_uses)
 
     async def _run(
-        self, work: Callable[..., T], *arguments: Any, with_health: bool = False, is_one_of_many: bool = False
+        self, work: Callable[..., T], *arguments: Any, with_health: bool = False, is_casual: bool = False
     ) -> T:
+        """What `is_casual` goes by the log's catalog as it was a moment ago, which saves asking a broker."""
         engine = self._session.engine
-        if not is_one_of_many or engine.catalog.journal.age > _GATHERING_SECONDS:
+        is_recent = is_casual and engine.catalog.journal.age < _GATHERING_SECONDS
+        if not (application := engine.catalog.applications.find(NAME) if is_recent else None):
             await engine.catalog.refresh()
-        if not (application := engine.catalog.applications.find(NAME)):
+            application = engine.catalog.applications.find(NAME)
+        if not application:
             raise NotFound("There is no file catalog here yet. Begin with rowtide data rse add.")
         catalog = engine.databases.of(application)
         assert isinstance(catalog, Catalog)
@@ -113,7 +113,7 @@ class LocalDesk:
         }
         for task, (beat, *_) in heard.items():
             if beat.status == "failing" and task.agent_id.startswith(application.agent_id):
-                cause = beat.error if self._session.access.is_admin else "An admin can see why."
+                cause = beat.error if self._session.access.is_admin else ADMINS_ONLY
                 return True, f"An agent of data management is failing. {cause}"
         return bool(heard), None
 

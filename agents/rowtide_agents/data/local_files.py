@@ -20,6 +20,7 @@ from rowtide_agents.data.names import check_did, check_scope
 from rowtide_agents.data.operations.downloads import locate
 from rowtide_agents.data.operations.operation import checked
 from rowtide_agents.data.operations.uploads import UNKNOWN_SUMS, Upload, Uploaded, rehearse_upload
+from rowtide_connectors.storage import CHUNK_BYTES
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -28,7 +29,6 @@ OnBytes: TypeAlias = Callable[[int, int], None]
 """It is told, from any thread, how many bytes are done and how many there are."""
 
 _AT_ONCE = 4
-_CHUNK_BYTES = 2**20
 _LARGE_BYTES = 2**24
 """Such a file takes longer to read than the catalog takes to say whether it would be refused."""
 _MOST_LACKING = 20
@@ -132,7 +132,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def _read(path: Path) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
+            while chunk := file.read(CHUNK_BYTES):
                 yield chunk
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None

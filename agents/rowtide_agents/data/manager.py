@@ -24,6 +24,7 @@ from rowtide.tasks import cancel_all
 from rowtide.views.progress import looks
 from rowtide_agents.applications import catch_up, stand_in
 from rowtide_agents.data import local_files
+from rowtide_agents.data.agents.checks import Checked
 from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.rows import Rule
 from rowtide_agents.data.desk import Desk, LocalDesk
@@ -44,11 +45,10 @@ from rowtide_agents.data.operations import (
     searching,
     subscriptions,
 )
-from rowtide_agents.data.operations.checking import Checked
 from rowtide_agents.data.operations.operation import Operation, Page, checked
 from rowtide_agents.data.operations.uploads import Uploaded
 from rowtide_agents.data.remote import RemoteDesk
-from rowtide_agents.data.values import Lifetime
+from rowtide_agents.data.values import Span
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,7 +59,7 @@ _STATUS_SECONDS = 2
 
 
 class _Waiting(BaseModel):
-    timeout: Lifetime | None
+    timeout: Span | None
 
 
 def _method(operation: Operation[P, T]) -> Callable[..., T]:
@@ -182,8 +182,8 @@ class DataManager:
     ) -> list[Uploaded]:
         """Store files, or all those within folders. After a failure, the same call does what is left.
 
-        `dataset` is a name in the scope, or a DID, and is made if it is missing. The metadata and the
-        lifetime are each file's.
+        `dataset` is a name in the scope, or a DID, and is made if it is missing. The metadata is each
+        file's, and the lifetime each new file's.
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
         found = local_files.named(list(map(local_files.path_of, given)), scope, name)

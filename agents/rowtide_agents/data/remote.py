@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import httpx
@@ -17,10 +18,10 @@ from rowtide_agents.data.checksums import Mismatch
 from rowtide_agents.data.operations.operation import Operation
 from rowtide_agents.data.operations.replicas import list_replicas
 from rowtide_agents.data.operations.uploads import Upload, Uploaded, rehearse_upload
+from rowtide_connectors.storage import CHUNK_BYTES
 
 T = TypeVar("T")
 
-_CHUNK_BYTES = 2**20
 _MOST_METADATA_BYTES = 200_000
 _SLOWEST_STORE_BYTES_A_SECOND = 2**20
 _STORE_SECONDS = 300
@@ -60,8 +61,8 @@ class RemoteDesk:
                 return _UPLOADED.validate_python(await _answer(response))
 
         terms = upload.model_dump(exclude={"did", "metadata"}, exclude_none=True, mode="json")
-        if upload.lifetime is not None:
-            terms["lifetime"] = round(upload.lifetime.total_seconds())
+        if isinstance(upload.lifetime, timedelta):
+            terms["lifetime"] = f"{upload.lifetime.total_seconds():.3f}s"
         if len(metadata := wire.encode(upload.metadata or {})) > _MOST_METADATA_BYTES:
             raise LimitExceeded(
                 f"An upload through a server takes {_MOST_METADATA_BYTES:,} bytes of metadata. "
@@ -80,7 +81,7 @@ class RemoteDesk:
 
         async def chunks(response: httpx.Response) -> AsyncIterator[bytes]:
             try:
-                async for chunk in response.aiter_bytes(_CHUNK_BYTES):
+                async for chunk in response.aiter_bytes(CHUNK_BYTES):
                     yield chunk
             except httpx.RequestError:
                 # Once a response has begun, a server can say that it has failed only by hanging up.

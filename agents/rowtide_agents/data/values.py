@@ -2,9 +2,10 @@
 
 import re
 from datetime import datetime, timedelta
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field, PlainSerializer, TypeAdapter
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field, PlainSerializer
 
 from rowtide_agents.data import expressions
 from rowtide_agents.data.catalog.rows import Grouping, Rule
@@ -18,7 +19,7 @@ MOST_DIDS = 10_000
 BUILT_IN = "type", "name", "state", "account", "bytes", "files", "adler32", "md5", "created_at", "expires_at"
 """What a search can ask of every DID, and so no metadata is called."""
 
-_SIZES = TypeAdapter(ByteSize)
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?((?:[kmgtpe]i?)?b)", re.IGNORECASE | re.ASCII)
 
 
 def upper(value: object) -> object:
@@ -34,8 +35,9 @@ def parse_size(text: str) -> int:
     """`10 TB` is decimal, and `10 TiB` binary. Raises ValueError."""
     if re.fullmatch(r"[0-9]{1,20}", text):
         return int(text)
-    if re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})? ?([kmgtpe]i?)?b", text, re.IGNORECASE):
-        return int(_SIZES.validate_python(text))
+    if found := _SIZE.fullmatch(text):
+        # As a float, 8.2MB would be a byte short.
+        return int(Fraction(found[1]) * ByteSize.byte_sizes[found[2].lower()])
     if re.fullmatch(r"[0-9.]{1,41} ?[kmgtpe]", text, re.IGNORECASE):
         raise ValueError(f"{text!r} could be {text.upper()}B or {text.upper()}iB, so write one of those")
     raise ValueError(f"{text[:40]!r} is not a size such as 500MB or 10TiB")
@@ -46,10 +48,12 @@ def _bytes(value: object) -> object:
 
 
 def _duration(value: object) -> object:
-    """A bare number is seconds."""
-    if isinstance(value, str):
-        return int(value) if re.fullmatch(r"[0-9]{1,12}", value) else parse_duration(value[:100])
-    return value
+    """Text needs its unit. What is meant to stay for 30 days must not be erased in 30 seconds."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"[0-9]{1,12}", value) and int(value):
+        raise ValueError(f"{value} needs its unit, as in {value}d for days or {value}s for seconds")
+    return 0 if value == "0" else parse_duration(value[:100])
 
 
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -68,17 +72,17 @@ Size = Annotated[int, Field(ge=0, le=MOST_BYTES), BeforeValidator(_bytes)]
 Limit = Size | Literal["unlimited"]
 Copies = Annotated[int, Field(ge=1, le=1000)]
 Priority = Annotated[int, Field(ge=1, le=5)]
-Lifetime = Annotated[
+Span = Annotated[
     timedelta,
     Field(ge=timedelta(), le=timedelta(days=365_000)),
     BeforeValidator(_duration),
     PlainSerializer(timedelta.total_seconds, when_used="json"),
 ]
 After = Annotated[list[Text], Field(min_length=1, max_length=3, description="From the page before.")] | None
-NewLifetime = Lifetime | Literal["forever"]
+Lifetime = Span | Literal["forever"]
 
 
-def end_of(lifetime: timedelta | Literal["forever"] | None, now: datetime) -> datetime | None:
+def end_of(lifetime: Lifetime | None, now: datetime) -> datetime | None:
     return now + lifetime if isinstance(lifetime, timedelta) else None
 
 

@@ -10,13 +10,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rowtide.disk import sync
 from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, Refusal, Store
 
 _ABSENCES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 _MOST_REMEMBERED = 100_000
+_MOST_TRIES = 20
 
 
 class FolderStore(Store):
@@ -42,12 +43,7 @@ class FolderStore(Store):
         folder = path.rpartition("/")[0]
         with self._tidying(draft):
             self._fill(draft, chunks, size)
-            try:
-                self._move(draft, folder, path)
-            except FileNotFoundError:
-                # Someone has cleared away empty folders.
-                self._durable.clear()
-                self._move(draft, folder, path)
+            self._move(draft, folder, path)
         sync(Path(self._root, folder))
 
     def _fill(self, draft: str, chunks: Iterator[bytes], size: int) -> None:
@@ -70,8 +66,16 @@ class FolderStore(Store):
             os.close(descriptor)
 
     def _move(self, draft: str, folder: str, path: str) -> None:
-        self._make(folder)
-        os.rename(f"{self._root}/{draft}", f"{self._root}/{path}")  # noqa: PTH104
+        """A deletion may clear an empty folder away at any moment, even one that has just been made."""
+        for tries_left in reversed(range(_MOST_TRIES)):
+            try:
+                self._make(folder)
+                os.rename(f"{self._root}/{draft}", f"{self._root}/{path}")  # noqa: PTH104
+                return
+            except FileNotFoundError:
+                if not tries_left:
+                    raise
+                self._durable.difference_update(_folders_above(path))
 
     def _make(self, folder: str) -> None:
         if not folder or folder in self._durable:
@@ -112,6 +116,11 @@ class FolderStore(Store):
         # With no sync: a file that comes back after a power cut is only an unregistered one.
         with self._finding():
             os.unlink(f"{self._root}/{path}")  # noqa: PTH108
+        # Those at the top stay, with whatever permissions they have been given.
+        with suppress(OSError):
+            for folder in () if path.startswith(f"{OWN_FOLDER}/") else _folders_above(path)[:-1]:
+                os.rmdir(f"{self._root}/{folder}")  # noqa: PTH106
+                self._durable.discard(folder)
 
     def _listing(self) -> Iterator[tuple[str, int]]:
         return ((path, found.st_size) for path, found in self._walk(""))
@@ -143,3 +152,8 @@ class FolderStore(Store):
         if isinstance(error, FileNotFoundError) and not Path(self._root, OWN_FOLDER).is_dir():
             return f"its folder {OWN_FOLDER} is not there, so its disk may not be mounted"
         return getattr(error, "strerror", None) or type(error).__name__
+
+
+def _folders_above(path: str) -> list[str]:
+    """The nearest first, and without the root."""
+    return [str(each) for each in PurePosixPath(path).parents[:-1]]

@@ -17,7 +17,7 @@ from typing import Any
 
 from rowtide.errors import SettingsError
 from rowtide_connectors.storage.remote import MOST_CONNECTIONS, RemoteStore, answered, require_size
-from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, Absent
+from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, Absent, Refusal
 
 try:
     from aiobotocore.session import AioSession
@@ -28,6 +28,7 @@ except ModuleNotFoundError:
     raise SettingsError("A store on S3 needs s3fs: pip install 'rowtide[s3]'") from None
 
 _LEAST_PART_BYTES = 8 * 2**20
+_MOST_PART_BYTES = 5 * 2**30
 _MOST_PARTS = 10_000
 _PAGE_KEYS = 1000
 _ATTEMPTS = 2
@@ -86,6 +87,8 @@ class S3Store(RemoteStore[Any]):
         next(self._drafts(), None)
 
     def _write(self, path: str, chunks: Iterator[bytes], size: int, draft: str) -> None:
+        if size > (most := _MOST_PARTS * _MOST_PART_BYTES):
+            raise Refusal(f"S3 takes no file of more than {most:,} bytes")
         if size <= _LEAST_PART_BYTES:
             self._send("put_object", path, b"".join(chunks))
         else:
@@ -100,8 +103,14 @@ class S3Store(RemoteStore[Any]):
     def _write_parts(self, path: str, parts: Iterator[bytes], draft: str) -> None:
         upload = self._call("create_multipart_upload", path)["UploadId"]
         note, sent, noted = json.dumps({"path": path, "upload": upload}).encode(), [], time.monotonic()
-        with self._tidying(draft):
+        try:
             self._send("put_object", draft, note)
+        except BaseException:
+            # With no note, nothing could find it later.
+            with suppress(Exception):
+                self._call("abort_multipart_upload", path, UploadId=upload)
+            raise
+        with self._tidying(draft):
             for number, part in enumerate(parts, 1):
                 answer = self._send("upload_part", path, part, UploadId=upload, PartNumber=number)
                 sent.append({"PartNumber": number, "ETag": answer["ETag"]})

@@ -97,7 +97,7 @@ class Store(ABC):
         return None
 
     def delete(self, path: str) -> None:
-        """It may raise `Missing`, where the store can tell. It never deletes a folder."""
+        """It may raise `Missing`, where the store can tell. It never deletes a folder that holds a file."""
         with self._translated("delete", path):
             self._delete(self._within(path))
 

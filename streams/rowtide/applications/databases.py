@@ -12,7 +12,8 @@ from rowtide.applications.finding import find
 from rowtide.arrays import binary
 from rowtide.catalog import Catalog
 from rowtide.catalog.applications import Installed
-from rowtide.errors import FormatTooNew, NotFound, SettingsError
+from rowtide.errors import NotFound, SettingsError
+from rowtide.formats import require_format
 from rowtide.log import Log, Partition, Records
 from rowtide.references import resolved
 
@@ -125,7 +126,4 @@ class Databases:
 
 
 def require_known_format(application: Installed) -> None:
-    if application.format > (known := find(application.name).format):
-        raise FormatTooNew(
-            f"{application.name} has format {application.format}, and this Rowtide reads {known}. Upgrade it."
-        )
+    require_format(f"The application {application.name}", application.format, find(application.name).format)

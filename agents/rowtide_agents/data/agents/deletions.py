@@ -43,6 +43,8 @@ class Deletion:
     faults: list[tuple[str, str, datetime]] = field(default_factory=list)
     lease: datetime | None = None
     deadline: float = 0
+    was_good: bool = False
+    """By the catalog. One whose transfer was called off, or that is known to be bad, need not be there."""
     was_there: bool | None = None
     error: str | None = None
     seconds: float = 0
@@ -57,7 +59,7 @@ class Deletion:
                 if not fault:
                     self.witness = depot.name, written_at
                     return
-                self.faults.append((depot.name, fault, written_at))
+                self.faults.append((depot.name, fault.detail, written_at))
             except Error as error:
                 self.error, unseen = f"No other copy could be seen. {error}", unseen + 1
 
@@ -176,7 +178,7 @@ def mark(work: Work, deletions: Sequence[Deletion]) -> list[Deletion]:
                 if is_last:
                     holding.erase()
                 deletion.lease, deletion.deadline = work.now + LEASE, time.monotonic() + _DELETING_SECONDS
-                deletion.error = None
+                deletion.error, deletion.was_good = None, replica.state == "AVAILABLE"
                 holding.begin_deleting(rse, deletion.lease)
                 marked.append(deletion)
     return marked
@@ -217,5 +219,6 @@ def record(work: Work, deletions: Sequence[Deletion]) -> list[tuple[Deletion, da
                 holding.end_deleting(rse)
                 if rse not in holding.replicas:
                     work.retract(Transfer(replica.did, rse, "DONE", 0, "", 0, work.now, work.now))
-                work.tell("deletion-done" if deletion.was_there else "deletion-not-found", **facts)
+                if deletion.was_there or deletion.was_good:
+                    work.tell("deletion-done" if deletion.was_there else "deletion-not-found", **facts)
     return late

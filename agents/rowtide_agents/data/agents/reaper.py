@@ -1,69 +1,36 @@
-"""The Reaper deletes copies that nothing keeps. Each storage element has rounds of its own."""
+"""The Reaper deletes copies that nothing keeps."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from rowtide_agents.applications import Shift
 from rowtide_agents.data.agents import deletions
 from rowtide_agents.data.agents.crews import STREAMS, Crew, Leash
 from rowtide_agents.data.agents.deletions import Deletion
-from rowtide_agents.data.agents.rounds import catalog_of, soonest
+from rowtide_agents.data.agents.patrols import Patrol
 from rowtide_agents.data.catalog.database import Catalog
 from rowtide_agents.data.catalog.rows import Rse
+from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.holdings import holdings
 from rowtide_connectors.storage import StorageError
 
 Action: TypeAlias = Callable[[Deletion], None]
 
 _SHARE_SECONDS = 15
-_CLOSING_SECONDS = 2
 
 
-class _Round(NamedTuple):
-    future: Future[None]
-    leash: Leash
+class Reaper(Patrol):
+    def _due_at(self, work: Work, rse: Rse) -> datetime | None:
+        return deletions.due_at(work, rse, counting_leases=False) if rse.can_delete else None
 
+    def _go_round(self, rse: str, crew: Crew, leash: Leash) -> None:
+        reap(self._catalog, rse, partial(_among, crew), leash)
 
-class Reaper:
-    def __init__(self, shift: Shift) -> None:
-        self._catalog = catalog_of(shift)
-        self._wake = shift.wake
-        self._crews: dict[str, Crew] = {}
-        self._rounds: dict[str, _Round] = {}
-
-    def step(self) -> float:
-        for rse, (future, leash) in list(self._rounds.items()):
-            if future.done():
-                self._rounds.pop(rse).future.result()
-            elif leash.has_stalled:
-                leash.is_stopped = True
-                del self._rounds[rse], self._crews[rse]
-                _rest(self._catalog, rse, f"{rse}, or a store with another copy, does not answer.")
-        with self._catalog.reading() as work:
-            idle = [] if work.is_paused else work.find(Rse, Rse.c.can_delete, Rse.c.rse.not_in(self._rounds))
-            dues = {rse.rse: deletions.due_at(work, rse, counting_leases=False) for rse in idle}
-        for rse, due in dues.items():
-            if due and due <= work.now:
-                self._begin(rse)
-        later = soonest(due for rse, due in dues.items() if rse not in self._rounds)
-        return (later - work.now).total_seconds() if later else math.inf
-
-    def _begin(self, rse: str) -> None:
-        crew, leash = self._crews.setdefault(rse, Crew(f"reaper {rse}")), Leash()
-        future = crew.submit(reap, self._catalog, rse, partial(_among, crew), leash)
-        future.add_done_callback(lambda _: self._wake())
-        self._rounds[rse] = _Round(future, leash)
-
-    def close(self) -> None:
-        for each in self._rounds.values():
-            each.leash.is_stopped = True
-        wait([each.future for each in self._rounds.values()], _CLOSING_SECONDS)
+    def _give_up(self, rse: str) -> None:
+        _rest(self._catalog, rse, f"{rse}, or a store with another copy, does not answer.")
 
 
 def _among(crew: Crew, action: Action, batch: Sequence[Deletion]) -> None:
@@ -123,4 +90,4 @@ def _make_good(catalog: Catalog, deletion: Deletion, written_at: datetime) -> No
         if fault := depot.fault_of(did, deletion.digest, reading=False):
             with catalog.writing() as work, holdings(work, [did]) as held:
                 for holding in held.values():
-                    holding.spoil(depot.name, fault, written_at)
+                    holding.spoil(depot.name, fault.detail, written_at)

@@ -79,7 +79,8 @@ class Job:
                 raise
             # The bytes may have gone wrong on their way, and a copy is not condemned for that.
             fault = self.source.fault_of(self.did, self.digest, on_chunk=self.leash.heed)
-            self.error, self.is_source_to_blame, self.is_source_bad = fault or str(error), True, bool(fault)
+            self.error = fault.detail if fault else str(error)
+            self.is_source_to_blame, self.is_source_bad = True, bool(fault)
 
     def _chunks(self) -> Iterator[bytes]:
         self.is_reading = True

@@ -39,7 +39,7 @@ class Connections:
         self._turns = Turns(self._file) if self._file else None
         self._turn = threading.Lock()
         if self._file:
-            self._engine = sa.create_engine("sqlite://", creator=self._sqlite, **_POOL)
+            self._engine = sa.create_engine("sqlite://", creator=self._sqlite, max_overflow=-1, **_POOL)
         elif url.startswith(("postgresql://", "postgres://")):
             self._engine = _postgres(url)
         else:
@@ -93,6 +93,10 @@ class Connections:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except sa.exc.TimeoutError:
+            raise CatalogUnavailable(
+                "The file catalog cannot be used: all its connections are busy."
+            ) from None
         except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())
             if password := self._engine.url.password:
@@ -105,7 +109,7 @@ class Connections:
             raise kind(f"The file catalog cannot be used: {cause[:300].rstrip('.')}.") from None
 
 
-_POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "max_overflow": -1, "pool_use_lifo": True}
+_POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "pool_use_lifo": True}
 
 
 def _postgres(url: str) -> sa.Engine:
@@ -114,8 +118,10 @@ def _postgres(url: str) -> sa.Engine:
         if "@" in f"{parsed.host}{parsed.database}":
             # The rest of the password would be looked up as a host, and shown.
             raise SettingsError("In the file catalog's URL, an @ in the password must be written %40.")
-        settings = {"connect_timeout": 10, "tcp_user_timeout": 60_000} | dict(parsed.query)
-        return sa.create_engine(parsed, pool_pre_ping=True, connect_args=settings, **_POOL)
+        settings = {"connect_timeout": 10, "tcp_user_timeout": 60_000, "client_encoding": "utf8"}
+        # A server takes 100 connections by default, from all its clients together.
+        limits = {"max_overflow": 10, "pool_timeout": WAIT_SECONDS, "pool_pre_ping": True}
+        return sa.create_engine(parsed, connect_args=settings | dict(parsed.query), **limits, **_POOL)
     except (ValueError, sa.exc.ArgumentError):
         raise SettingsError(
             "The file catalog's URL is not of the form postgresql://user@host/name."

@@ -20,7 +20,8 @@ from rowtide_agents.data.catalog.outbox import HOLDS, OUTBOX, STATE
 from rowtide_agents.data.catalog.work import PAGE, Work
 
 _LONGEST_BACKUP = timedelta(days=1)
-_STATE = sa.select(STATE, migrations.FORMAT_TABLE.select().scalar_subquery().label("format"))
+_STATE = sa.text(f"SELECT * FROM {STATE.name}, {migrations.FORMAT_TABLE.name}")
+"""It names no column, so that it can be read in any format."""
 
 
 class Catalog:
@@ -57,9 +58,10 @@ class Catalog:
         while True:
             with self._connections.transaction(writes=writes) as connection:
                 state = connection.execute(_STATE).one()
+                format = migrations.require_known(state.version_num)
                 if state.installation != self._installation:
                     raise Error("Another installation has taken over the file catalog.")
-                if migrations.require_known(int(state.format)) == migrations.FORMAT:
+                if format == migrations.FORMAT:
                     yield connection, state
                     return
             with self._connections.transaction(writes=True) as connection:

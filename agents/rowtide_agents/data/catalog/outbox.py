@@ -69,7 +69,7 @@ def unpublished(connection: sa.Connection, position: str) -> Unpublished:
     if (number := _number_of(connection, position)) is None:
         raise Error(
             "The file catalog and the log are out of step, as when only one was restored. "
-            "DROP DATABASE data CASCADE, and rowtide data init --catalog URL publishes it afresh."
+            "DROP DATABASE data CASCADE, and rowtide data init --catalog-url URL publishes it afresh."
         )
     later = OUTBOX.c.position > number
     sizes = sa.select(OUTBOX.c.position, OUTBOX.c.mark, OUTBOX.c.size, OUTBOX.c.ends_transaction).where(later)

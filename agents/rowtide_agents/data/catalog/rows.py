@@ -83,6 +83,15 @@ class Content(Row):
     is_file: bool
 
 
+@stored("gaps", "parent", "child", published=False)
+@dataclass(slots=True)
+class Gap(Row):
+    """A collection has lost this member against its will."""
+
+    parent: str
+    child: str
+
+
 @stored("metadata", "did", "key")
 @dataclass(slots=True)
 class Metadatum(Row):
@@ -126,6 +135,10 @@ class Reservation(Row):
 class Expiry(Row):
     did: str
     due_at: datetime
+    erased_with: str | None = None
+    """The DID whose erase has set it."""
+    former_end: datetime | None = None
+    """The end that it had before that."""
 
 
 @stored("rses", "rse")
@@ -146,6 +159,20 @@ class Rse(Row):
     """With those that are on their way."""
     resting_until: datetime | None = None
     """The Reaper could not reach it."""
+    checked_at: datetime | None = None
+    read_at: datetime | None = None
+    """When the Auditor last got through all its copies, and last did so by reading them. Or it was added."""
+
+
+@stored("audits", "rse", published=False)
+@dataclass(slots=True)
+class Audit(Row):
+    """The Auditor is part of the way through a storage element."""
+
+    rse: str
+    checked_to: str
+    is_reading: bool
+    due_at: datetime
 
 
 @stored("replicas", "did", "rse")
@@ -158,7 +185,7 @@ class Replica(Row):
     created_at: datetime
     locks: int = 0
     uploader: str | None = None
-    """Whose upload keeps it, until a rule does."""
+    """Whose upload keeps it, until a rule takes it over."""
     accessed_at: datetime | None = None
     tombstone: datetime | None = None
     """It may be deleted: the oldest first, and at once if this is the epoch."""
@@ -191,6 +218,8 @@ class Rule(Row):
     retry_at: datetime | None = None
     expires_at: datetime | None = None
     is_locked: bool = False
+    locked_for: str | None = None
+    """Unless an admin made or locked it, its lock holds back the erase of this account's data alone."""
     purge: bool = False
     ignore_quota: bool = False
     weight: str | None = None
@@ -363,7 +392,9 @@ class Event(Row):
 index("contents_by_child", Content.c.child)
 index("contents_of_containers", Content.c.parent, Content.c.is_file, where=Content.c.is_file == false())
 index("metadata_by_value", Metadatum.c.key, Metadatum.c.value, Metadatum.c.is_file, Metadatum.c.did)
+index("gaps_by_child", Gap.c.child)
 index("expiries_by_time", Expiry.c.due_at)
+index("expiries_by_erase", Expiry.c.erased_with, where=Expiry.c.erased_with.is_not(None))
 index(
     "replicas_by_tombstone",
     Replica.c.rse,

@@ -39,7 +39,7 @@ class Work:
         self.now = now
         self.random = random
         self.catalog_id: str = state.id
-        self.is_paused: bool = state.is_paused
+        self.is_paused = bool(state.is_paused)
         self.dialect = connection.dialect.name
         self._connection = connection
         self._first_position = self._position = state.position
@@ -86,9 +86,9 @@ class Work:
             self._flush(kind)
         return self._connection.execute(statement, parameters)
 
-    def read(self, kind: type[T], query: sa.Executable) -> list[T]:
+    def read(self, kind: type[T], query: sa.Executable, **parameters: Any) -> list[T]:
         """Rows only to look at."""
-        return list(starmap(kind, self.execute(query).all()))
+        return list(starmap(kind, self.execute(query, **parameters).all()))
 
     def add(self, row: R) -> R:
         self._held[type(row)][row.layout.key_of(row)] = row

@@ -8,6 +8,7 @@ from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.paths import HASH
 
 NAMING, GREEDY, LAST_COPIES = "lfn2pfn_algorithm", "greedyDeletion", "deleteLastCopies"
+CHECK_DAYS, READ_DAYS = "checkDays", "readDays"
 """The attributes that mean something by themselves."""
 
 

@@ -8,6 +8,7 @@ from rowtide_agents.data.catalog.rows import (
     Content,
     Expiry,
     File,
+    Gap,
     Match,
     Metadatum,
     Retired,
@@ -41,6 +42,8 @@ def forget(work: Work, erased: Sequence[File | Collection]) -> None:
 
 def _empty(work: Work, collection: Collection) -> None:
     """Its children stay. Those that have expired may have been waiting for this."""
+    for gap in work.among(Gap, "parent", [collection.did]):
+        work.remove(gap)
     while True:
         with work.paging():
             if not (contents := work.find(Content, Content.c.parent == collection.did, limit=PAGE)):

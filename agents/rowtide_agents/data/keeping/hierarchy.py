@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
-from rowtide_agents.data.catalog.rows import Collection, Content, File, Rule
+from rowtide_agents.data.catalog.rows import Collection, Content, File, Gap, Rule
 from rowtide_agents.data.catalog.work import Work, pages
 from rowtide_agents.data.keeping.rule_states import reconsider
 
@@ -95,10 +95,23 @@ def withdraw(work: Work, gone: Sequence[File | Collection]) -> None:
             by_parent[did].append(each)
     for did, children in by_parent.items():
         unlink(work, parent := work.one(Collection, did), children)
-        is_loss = parent.closed_at or parent.is_monotonic or any(map(_is_lost, children))
-        if is_loss and not parent.is_incomplete:
+        missed = [each for each in children if parent.closed_at or parent.is_monotonic or _is_lost(each)]
+        for each in missed:
+            work.add(Gap(did, each.did))
+        if missed and not parent.is_incomplete:
             parent.is_incomplete = True
             work.tell("incomplete", did=did, account=parent.account)
+
+
+def reinstate(work: Work, found: Sequence[File]) -> None:
+    """Files that were lost go back to the datasets that they left, even closed ones."""
+    files, by_parent = {file.did: file for file in found}, defaultdict(list)
+    for gap in work.among(Gap, "child", files):
+        by_parent[gap.parent].append(files[gap.child])
+        work.remove(gap)
+    for did, children in by_parent.items():
+        link(work, parent := work.one(Collection, did), children)
+        parent.is_incomplete = bool(work.find(Gap, Gap.c.parent == did, limit=1))
 
 
 def _is_lost(child: File | Collection) -> bool:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from rowtide_agents.data.catalog.mapping import EPOCH
 from rowtide_agents.data.catalog.rows import (
+    Account,
     File,
     Lock,
     LockState,
@@ -11,6 +12,7 @@ from rowtide_agents.data.catalog.rows import (
     ReplicaState,
     Rse,
     Rule,
+    Scope,
     Transfer,
     TransferState,
 )
@@ -58,7 +60,8 @@ class Holding:
         lock = self._work.add(Lock(file.did, rule.id, rse, state, rule.account, file.bytes, repairs))
         self.locks.append(lock)
         self._count(lock, 1)
-        self._hand_to(replica, None)
+        if replica.uploader and self._may_take_over(rule, replica.uploader):
+            self._hand_to(replica, None)
         replica.tombstone = None
         if replica.state == "BEING_DELETED":
             self._set_state(replica, "UNAVAILABLE")
@@ -68,12 +71,14 @@ class Holding:
         self.locks.remove(lock)
         self._work.remove(lock)
         self._count(lock, -1)
-        if not self.replicas[lock.rse].locks:
+        if not self.is_wanted(lock.rse):
             self.release(lock.rse, purge=purge)
 
     def release(self, rse: str, *, purge: bool = False) -> None:
-        """Nothing keeps this copy any more. A transfer that is running ends first, so it leaves nothing."""
+        """No upload keeps this copy any more. A transfer that is running ends first, so it leaves nothing."""
         self._hand_to(replica := self.replicas[rse], None)
+        if replica.locks:
+            return
         if (transfer := self.transfers.get(rse)) and transfer.state == "QUEUED":
             self.give_up(rse, None)
         if replica.state == "AVAILABLE":
@@ -176,6 +181,14 @@ class Holding:
                 replica.kept_as = "last copy" if state == "LOST" else None
         if state == "ERASED" and not self.replicas:
             self._work.remove(self.file)
+
+    def _may_take_over(self, rule: Rule, uploader: str) -> bool:
+        """A mere reader could otherwise have the owner's copy deleted, by adding a rule and removing it."""
+        return (
+            rule.account in (uploader, self._work.one(Scope, self.file.scope).owner)
+            or bool(rule.subscription)
+            or self._work.one(Account, rule.account).is_admin
+        )
 
     def _release_all(self) -> None:
         for lock in list(self.locks):

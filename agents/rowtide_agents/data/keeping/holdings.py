@@ -7,7 +7,7 @@ from rowtide_agents.data.catalog.rows import File, Lock, Replica, Rule, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.elements import Elements
 from rowtide_agents.data.keeping.forgetting import forget
-from rowtide_agents.data.keeping.hierarchy import withdraw
+from rowtide_agents.data.keeping.hierarchy import reinstate, withdraw
 from rowtide_agents.data.keeping.holding import Holding
 from rowtide_agents.data.keeping.rule_states import reconsider
 
@@ -36,6 +36,7 @@ def holdings(work: Work, dids: Iterable[str]) -> Iterator[dict[str, Holding]]:
 
 def _follow(work: Work, changed: list[File]) -> None:
     withdraw(work, [file for file in changed if file.state == "LOST"])
+    reinstate(work, [file for file in changed if file.state == "AVAILABLE"])
     forget(work, [file for file in changed if file.state == "ERASED"])
     for rule in work.among(Rule, "did", (file.did for file in changed)):
         if rule.state != "REMOVING":

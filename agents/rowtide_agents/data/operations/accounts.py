@@ -9,7 +9,7 @@ from rowtide_agents.data.keeping.elements import Elements
 from rowtide_agents.data.keeping.usage import close_period, usage_of
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.elements import find_rses, retry_waiting
-from rowtide_agents.data.operations.operation import reads, writes
+from rowtide_agents.data.operations.operation import installing, reads, writes
 from rowtide_agents.data.values import Expression, Limit, Word
 
 
@@ -80,6 +80,7 @@ def list_usage(work: Work, actor: Actor, account: Word | None = None) -> list[Sh
     return shares
 
 
+@installing("accounting")
 @writes
 def charge_to(work: Work, actor: Actor, account: Word, project: Word | None) -> Account:
     """For admins. From now on its storage is charged to this project of accounting's, or to none."""

@@ -16,6 +16,7 @@ from rowtide_schemas.errors import suggestion
 PUBLIC = "public"
 DIRECT = "admin"
 """The account of whoever has opened the log directly."""
+ADMINS_ONLY = "An admin can see why."
 
 
 class Known(NamedTuple):
@@ -84,15 +85,24 @@ class Actor:
         own = set() if self.sees_all else {PUBLIC, *self.accounts(work)}
         return [each for each in scopes if self.sees_all or own & {each.owner, *each.readers}]
 
-    def scope(self, work: Work, name: str, *, to_change: bool = False) -> Scope:
+    def may_name(self, work: Work, did: str) -> bool:
+        return self._may_read_scope(work, scope_of(did))
+
+    def _may_read_scope(self, work: Work, name: str) -> bool:
         if not (scope := work.get(Scope, name)):
+            return False
+        return self.sees_all or bool({PUBLIC, *self.accounts(work)} & {scope.owner, *scope.readers})
+
+    def scope(self, work: Work, name: str, *, to_change: bool = False) -> Scope:
+        """One that it may not read is refused in the same words as one that is not there."""
+        if not self._may_read_scope(work, name):
+            namesake = self._namesake(work, name)
             near = suggestion(name, (each.scope for each in self.readable(work)))
-            remedy = (
-                self._namesake(work, name) or f"{near} An admin makes it with: rowtide data scope add {name}"
-            )
+            if not self.sees_all:
+                raise Forbidden(f"{self.own.name} may not read the scope {name}.{namesake or near}")
+            remedy = namesake or f"{near} An admin makes it with: rowtide data scope add {name}"
             raise NotFound(f"There is no scope {name}.{remedy}")
-        if not (self.sees_all or {PUBLIC, *self.accounts(work)} & {scope.owner, *scope.readers}):
-            raise Forbidden(f"{self.own.name} may not read the scope {name}.")
+        scope = work.one(Scope, name)
         if to_change:
             self.require_acting_for(work, scope.owner, f"The scope {name}")
         return scope
@@ -100,8 +110,10 @@ class Actor:
     def scope_of(self, work: Work, did: str, *, to_change: bool = False) -> Scope:
         """A name that came with no scope, such as `raw.001`, has been given its first word as one."""
         scope, name = scope_of(did), name_of(did)
-        if name.startswith(f"{scope}.") and not work.get(Scope, scope):
+        if name.startswith(f"{scope}.") and not self._may_read_scope(work, scope):
             remedy = self._namesake(work, name) or " Write scope:name."
+            if not self.sees_all:
+                raise Forbidden(f"{self.own.name} may not read the scope {scope}.{remedy}")
             raise NotFound(f"{name} needs its scope, since there is no scope {scope}.{remedy}")
         return self.scope(work, scope, to_change=to_change)
 

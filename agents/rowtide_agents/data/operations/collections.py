@@ -1,7 +1,6 @@
 """Datasets, which hold files, and containers, which hold datasets and containers."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 from rowtide.errors import AlreadyExists, InputError, NotFound
@@ -50,7 +49,7 @@ def add_collection(
     did: str,
     type: CollectionType,
     metadata: dict[str, Any] | None = None,
-    lifetime: timedelta | None = None,
+    lifetime: Lifetime | None = None,
     monotonic: bool = False,
 ) -> Collection:
     actor.scope_of(work, did, to_change=True)

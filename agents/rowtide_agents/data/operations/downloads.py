@@ -41,7 +41,7 @@ def get(office: Office, did: str, rse: str | None) -> tuple[File, Iterator[bytes
             if fault := depot.fault_of(did, digest_in(file)):
                 with office.catalog.writing() as work, holdings(work, [did]) as held:
                     for holding in held.values():
-                        holding.spoil(replica.rse, fault, replica.created_at)
+                        holding.spoil(replica.rse, fault.detail, replica.created_at)
             raise
 
     with office.catalog.reading() as work:

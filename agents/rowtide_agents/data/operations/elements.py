@@ -9,14 +9,17 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from rowtide.errors import AlreadyExists, InputError, NotFound
-from rowtide_agents.data.catalog.rows import Match, Quota, Replica, Rse, RseType, Usage
+from rowtide_agents.data.application import NAME
+from rowtide_agents.data.catalog.rows import Audit, Match, Quota, Replica, Rse, RseType, Usage
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.depots import Depot, depot_of
 from rowtide_agents.data.expressions import as_attribute
 from rowtide_agents.data.keeping.elements import (
+    CHECK_DAYS,
     GREEDY,
     LAST_COPIES,
     NAMING,
+    READ_DAYS,
     Elements,
     built_in_attributes,
     naming_of,
@@ -25,7 +28,7 @@ from rowtide_agents.data.keeping.placing import Unplaceable
 from rowtide_agents.data.keeping.rule_states import retry_stuck
 from rowtide_agents.data.keeping.usage import close_period, usage_of
 from rowtide_agents.data.operations.actor import Actor
-from rowtide_agents.data.operations.operation import Office, acts, reads
+from rowtide_agents.data.operations.operation import Office, acts, installing, reads
 from rowtide_agents.data.paths import IDENTITY, NAMINGS
 from rowtide_agents.data.values import AttributeName, Expression, Limit, RseName, Size, Text, Word, upper
 from rowtide_connectors.storage import StorageError, check_settings, overlap
@@ -36,6 +39,7 @@ Options = Annotated[dict[Word, Text], Field(max_length=20)]
 Kind = Annotated[RseType, BeforeValidator(upper)]
 
 
+@installing(NAME)
 @acts
 def add_rse(
     office: Office,
@@ -67,6 +71,7 @@ def add_rse(
     with office.catalog.writing() as work:
         _require_new(work, row)
         retry_waiting(work)
+        row.checked_at = row.read_at = work.now
         return work.add(row)
 
 
@@ -145,7 +150,8 @@ def remove_rse(office: Office, rse: RseName) -> None:
             work.remove(usage)
         for quota in work.find(Quota, Quota.c.rses == rse, ~Quota.c.is_total):
             work.remove(quota)
-        work.remove(row)
+        for each in (*work.among(Audit, "rse", [rse]), row):
+            work.remove(each)
     depot_of(work.catalog_id, row).unlabel()
 
 
@@ -217,6 +223,9 @@ def _as_text(rse: Rse, attributes: dict[str, Any]) -> dict[str, str]:
     for key, allowed in {NAMING: NAMINGS, GREEDY: ("true", "false"), LAST_COPIES: ("true", "false")}.items():
         if key in texts and texts[key] not in allowed:
             raise InputError(f"The attribute {key} is {' or '.join(allowed)}.")
+    for key in (CHECK_DAYS, READ_DAYS):
+        if not re.fullmatch(r"[0-9]{1,4}", texts.get(key, "0")):
+            raise InputError(f"The attribute {key} is a whole number of days up to 9999, or 0 for never.")
     return texts
 
 

@@ -11,8 +11,8 @@ from rowtide_agents.data.agents.judge import SUSPENSION
 from rowtide_agents.data.catalog.rows import Lock, Pending, Replica, Rule, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.operations.actor import Actor
-from rowtide_agents.data.operations.operation import Office, inspects
-from rowtide_agents.data.operations.rules import visible_rule
+from rowtide_agents.data.operations.operation import Office, inspects, with_health
+from rowtide_agents.data.operations.rules import shown, visible_rule
 from rowtide_agents.data.values import Word
 
 NO_WORKER = "No worker is running, so nothing moves. Start one with rowtide worker, or with rowtide serve."
@@ -25,6 +25,7 @@ class Explanation:
     sentences: list[str]
 
 
+@with_health
 @inspects
 def explain_rule(office: Office, id: Word) -> Explanation:
     """What it still lacks, why, and what happens next."""
@@ -34,7 +35,7 @@ def explain_rule(office: Office, id: Word) -> Explanation:
         if rule.state not in ("OK", "SUSPENDED"):
             sentences += [PAUSED] if work.is_paused else [] if office.has_worker else [NO_WORKER]
             sentences += [office.failure] if office.failure else []
-        return Explanation(rule, sentences)
+        return Explanation(shown(work, office.actor, rule), sentences)
 
 
 def _summary(rule: Rule) -> str:

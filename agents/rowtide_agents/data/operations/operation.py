@@ -29,7 +29,7 @@ class Office(NamedTuple):
     actor: Actor
     has_worker: bool = True
     failure: str | None = None
-    """Of any of the agents."""
+    """Of any of the agents. Only an operation `with_health` is told of these two."""
 
 
 @dataclass
@@ -74,6 +74,8 @@ class Operation(Generic[P, T]):
         self.name = function.__name__
         self.description = inspect.getdoc(function) or ""
         self.writes = writes
+        self.installs: str | None = None
+        self.needs_health = False
         whole = inspect.signature(function)
         self.signature = whole.replace(parameters=list(whole.parameters.values())[own:])
         self._perform = perform
@@ -135,3 +137,19 @@ def inspects(function: Callable[Concatenate[Office, P], T]) -> Operation[P, T]:
 def acts(function: Callable[Concatenate[Office, P], T]) -> Operation[P, T]:
     """It opens its own transactions, since no store is waited for within one."""
     return Operation(function, function, 1, writes=True)
+
+
+def installing(application: str) -> Callable[[Operation[P, T]], Operation[P, T]]:
+    """When an admin asks for it, that application is first made if it is missing."""
+
+    def declare(operation: Operation[P, T]) -> Operation[P, T]:
+        operation.installs = application
+        return operation
+
+    return declare
+
+
+def with_health(operation: Operation[P, T]) -> Operation[P, T]:
+    """Its office says how the agents are."""
+    operation.needs_health = True
+    return operation

@@ -8,7 +8,7 @@ from rowtide_agents.data.catalog.outbox import STATE
 from rowtide_agents.data.catalog.rows import Rse, Rule, Subscription, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.operations.actor import Actor
-from rowtide_agents.data.operations.operation import Office, inspects, writes
+from rowtide_agents.data.operations.operation import Office, inspects, with_health, writes
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Status:
     """DIDs whose subscriptions have yet to make their rules."""
 
 
+@with_health
 @inspects
 def status(office: Office) -> Status:
     """How much is stored, and how much is still to do."""

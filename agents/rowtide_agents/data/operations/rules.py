@@ -7,13 +7,22 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import BeforeValidator
 
-from rowtide.errors import AlreadyExists, InputError, NotFound
-from rowtide_agents.data.catalog.rows import Expiry, Grouping, Lock, Rule, RuleState, Transfer
+from rowtide.errors import AlreadyExists, Forbidden, InputError, NotFound
+from rowtide_agents.data.catalog.rows import (
+    Collection,
+    Expiry,
+    File,
+    Grouping,
+    Lock,
+    Rule,
+    RuleState,
+    Transfer,
+)
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.rule_states import begin_removing, reconsider, tell_of
 from rowtide_agents.data.keeping.ruling import establish, twin_of
 from rowtide_agents.data.names import scope_of
-from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.actor import ADMINS_ONLY, Actor
 from rowtide_agents.data.operations.elements import find_rses, placing_at
 from rowtide_agents.data.operations.operation import Page, page_of, reads, writes
 from rowtide_agents.data.values import (
@@ -23,7 +32,6 @@ from rowtide_agents.data.values import (
     Did,
     Expression,
     Lifetime,
-    NewLifetime,
     Priority,
     RuleTerms,
     Text,
@@ -74,8 +82,7 @@ def add_rule(
         locked=locked,
         ignore_quota=ignore_quota,
     )
-    with placing_at(work, rses):
-        return establish(work, terms.rule(work.new_id(), did, owner, copies, rses, work.now), top)
+    return _establish(work, actor, terms.rule(work.new_id(), did, owner, copies, rses, work.now), top)
 
 
 @writes
@@ -84,7 +91,7 @@ def update_rule(
     actor: Actor,
     id: Word,
     *,
-    lifetime: NewLifetime | None = None,
+    lifetime: Lifetime | None = None,
     copies: Copies | None = None,
     locked: bool | None = None,
     suspended: bool | None = None,
@@ -98,7 +105,7 @@ def update_rule(
         _require_unlocked(rule)
     if locked is not None:
         actor.require_admin("lock or unlock a rule")
-        rule.is_locked = locked
+        rule.is_locked, rule.locked_for = locked, None
         if expiry := work.get(Expiry, rule.did):
             expiry.due_at = work.now
             work.tell("settings-changed")
@@ -116,7 +123,7 @@ def update_rule(
         rule.state, rule.stuck_at, rule.retry_at = "REPLICATING", None, work.now
     elif retry and rule.state == "STUCK":
         rule.retry_at = work.now
-    return rule
+    return shown(work, actor, rule)
 
 
 @writes
@@ -128,7 +135,7 @@ def remove_rule(work: Work, actor: Actor, id: Word, *, now: bool = False, purge:
     rule.purge |= purge
     if now:
         begin_removing(rule)
-    return rule
+    return shown(work, actor, rule)
 
 
 @writes
@@ -143,15 +150,14 @@ def move_rule(work: Work, actor: Actor, id: Word, rses: Expression) -> Rule:
     new = replace(old, id=work.new_id(), rses=rses, created_at=work.now, state="REPLICATING", **afresh)
     # An admin waived the quota only where the rule was.
     new.ignore_quota &= actor.is_admin
-    with placing_at(work, rses):
-        old.child_id = establish(work, new, actor.whole(work, old.did)).id
+    old.child_id = _establish(work, actor, new, actor.whole(work, old.did)).id
     return new
 
 
 @reads
 def get_rule(work: Work, actor: Actor, id: Word) -> Rule:
     """One rule, with its counts of locks."""
-    return visible_rule(work, actor, id)
+    return shown(work, actor, visible_rule(work, actor, id))
 
 
 @reads
@@ -177,7 +183,8 @@ def list_rules(
     )
     if not (did or actor.sees_all):
         query = query.where(Rule.c.account.in_(actor.accounts(work)))
-    return page_of(work, Rule, query, after, Rule.c.did, Rule.c.id)
+    page = page_of(work, Rule, query, after, Rule.c.did, Rule.c.id)
+    return Page([shown(work, actor, each) for each in page.items], page.after)
 
 
 @reads
@@ -211,6 +218,25 @@ def visible_rule(work: Work, actor: Actor, id: str) -> Rule:
         return rule
     listing = f"rowtide data rule list {id}" if ":" in id else "rowtide data rule list"
     raise NotFound(f"There is no rule {id}. {listing} shows their ids.")
+
+
+def shown(work: Work, actor: Actor, rule: Rule) -> Rule:
+    """Its error may name any of its files."""
+    try:
+        if rule.error and not actor.sees_all:
+            actor.whole(work, rule.did)
+    except (Forbidden, NotFound):
+        return replace(rule, error=ADMINS_ONLY)
+    return rule
+
+
+def _establish(work: Work, actor: Actor, rule: Rule, top: File | Collection) -> Rule:
+    with placing_at(work, rule.rses):
+        establish(work, rule, top)
+    if rule.is_locked and not actor.is_admin:
+        owner = actor.scope_of(work, rule.did).owner
+        rule.locked_for = owner if owner in actor.accounts(work) else rule.account
+    return rule
 
 
 def _own(work: Work, actor: Actor, id: str) -> Rule:

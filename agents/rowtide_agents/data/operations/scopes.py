@@ -5,15 +5,17 @@ from typing import Annotated
 from pydantic import Field
 
 from rowtide.errors import AlreadyExists
+from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.rows import Scope
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.operations.actor import PUBLIC, Actor
-from rowtide_agents.data.operations.operation import reads, writes
+from rowtide_agents.data.operations.operation import installing, reads, writes
 from rowtide_agents.data.values import ScopeName, Word
 
 Readers = Annotated[list[Word], Field(max_length=1000)]
 
 
+@installing(NAME)
 @writes
 def add_scope(
     work: Work, actor: Actor, scope: ScopeName, *, owner: Word | None = None, readers: Readers | None = None

@@ -6,17 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from functools import cache, lru_cache, partial
+from typing import Annotated, Any, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import Field
 
 from rowtide.errors import InputError
-from rowtide_agents.data.agents.undertaker import hindrances
-from rowtide_agents.data.catalog.rows import Collection, Content, DidType, File, Metadatum
+from rowtide_agents.data.catalog.rows import (
+    Collection,
+    Content,
+    DidType,
+    File,
+    MetadataKey,
+    Metadatum,
+    ValueType,
+)
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.hierarchy import Lineage, files_within
-from rowtide_agents.data.names import scope_of
+from rowtide_agents.data.keeping.hindering import hindrances
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.metadata import EVENTS, metadata_of, read_as
 from rowtide_agents.data.operations.operation import PAGE_ROWS, Page, page_of, reads
@@ -31,12 +39,21 @@ _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 _SIGNS: dict[str, Callable[[Any, Any], Any]] = {**_ORDERS, "=": operator.eq, "!=": operator.ne}
+_LIKE = {"sqlite": "GLOB", "postgresql": "LIKE"}
+_TYPES: tuple[ValueType, ...] = "number", "time", "boolean", "text"
+_CHOICES = {"type": ("file", "dataset", "container"), "state": ("available", "lost", "open", "closed")}
 _CASES: dict[str, Callable[[str], str]] = {
     "type": str.upper,
     "state": str.upper,
     "adler32": str.lower,
     "md5": str.lower,
 }
+
+
+class _Condition(NamedTuple):
+    key: str
+    sign: str
+    value: str
 
 
 @dataclass(slots=True)
@@ -80,16 +97,18 @@ def search(
     if not _PATTERN.fullmatch(pattern):
         raise InputError(f"{pattern[:80]!r} is no pattern. Write scope:name, with * and ? as wildcards.")
     scopes, _, names = pattern.partition(":")
-    conditions, found = [_parsed(each) for each in where or ()], list[Entry]()
+    conditions, found = tuple(map(_parsed, where or ())), list[Entry]()
     if has_wildcards(scopes):
         matching = [each.scope for each in actor.readable(work) if fnmatchcase(each.scope, scopes)]
     else:
         matching = [actor.scope(work, scopes).scope]
     for scope in sorted(matching, key=lambda each: f"{each}:"):
         if len(found) < PAGE_ROWS and (not after or f"{scope};" > after[0]):
-            for columns in _tables(conditions):
-                query = _matching(work, columns, f"{scope}:{names or '*'}", conditions, after)
-                found += work.read(Entry, query.limit(PAGE_ROWS))
+            bounds = _bounds(work.dialect, f"{scope}:{names or '*'}", after)
+            for of_files in _tables(conditions):
+                found += work.read(Entry, _matching(work.dialect, of_files, conditions), **bounds)
+    if not (found or after or has_wildcards(scopes)):
+        _require_comparable(work, scopes, conditions)
     return _first_page(found)
 
 
@@ -119,9 +138,9 @@ def list_files(work: Work, actor: Actor, did: Did, *, after: After = None) -> Pa
 @reads
 def show(work: Work, actor: Actor, did: Did) -> Details:
     """One file or collection, with its metadata and the collections that hold it."""
-    row, readable = actor.did(work, did), {each.scope for each in actor.readable(work)}
-    parents = [each for each in Lineage(work, [did]).parents(did) if scope_of(each) in readable]
-    held_back = hindrances(work, [did]).get(did) if row.expires_at else None
+    row, may_name = actor.did(work, did), partial(actor.may_name, work)
+    parents = list(filter(may_name, Lineage(work, [did]).parents(did)))
+    held_back = hindrances(work, [did], may_name=may_name).get(did) if row.expires_at else None
     file, collection = (row, None) if isinstance(row, File) else (None, row)
     return Details(file, collection, metadata_of(work, did), parents, held_back)
 
@@ -143,49 +162,72 @@ def _entries(columns: dict[str, Any]) -> sa.Select[Any]:
     return every.where(File.c.state != "ERASED") if columns is _OF_FILES else every
 
 
-def _parsed(condition: str) -> tuple[str, str, str]:
-    if not (found := _CONDITION.fullmatch(condition)):
+def _parsed(condition: str) -> _Condition:
+    """A slip that could match nothing is refused, or that would pass for an answer."""
+    if not (found := _CONDITION.fullmatch(condition)) or found[3].startswith(("=", "<", ">")):
         raise InputError(
             f"{condition[:80]!r} is no condition. Write a key, one of = != < <= > >=, and a value."
         )
-    return found[1], found[2], found[3]
+    key, sign, value = found.groups()
+    if key in _CHOICES and not (has_wildcards(value) or value.lower() in _CHOICES[key]):
+        raise InputError(f"{key} is one of {', '.join(_CHOICES[key])}, and not {value[:60]!r}.")
+    return _Condition(key, sign, value)
 
 
-def _tables(conditions: Sequence[tuple[str, str, str]]) -> list[dict[str, Any]]:
+def _require_comparable(work: Work, scope: str, conditions: Sequence[_Condition]) -> None:
+    for key, sign, value in conditions:
+        if declared := work.get(MetadataKey, scope, key):
+            types, type = list(_readings(value)), declared.type
+            if type != types[0] if sign in _ORDERS else not (type in types or has_wildcards(value)):
+                raise InputError(
+                    f"In the scope {scope}, {key} has the type {type}, and {value[:60]!r} has the type "
+                    f"{types[0]}. rowtide data meta type changes a key's."
+                )
+
+
+def _tables(conditions: Sequence[_Condition]) -> list[bool]:
+    """Whether each that is to be searched is that of files."""
     types = {value.upper() for key, sign, value in conditions if (key, sign) == ("type", "=")}
     if types & {"DATASET", "CONTAINER"}:
-        return [_OF_COLLECTIONS]
-    return [_OF_FILES] if "FILE" in types else [_OF_COLLECTIONS, _OF_FILES]
+        return [False]
+    return [True] if "FILE" in types else [False, True]
 
 
-def _matching(
-    work: Work,
-    columns: dict[str, Any],
-    pattern: str,
-    conditions: Sequence[tuple[str, str, str]],
-    after: After,
-) -> sa.Select[Any]:
-    query, did = _entries(columns), columns["did"]
-    for key, sign, value in conditions:
+def _bounds(dialect: str, pattern: str, after: After) -> dict[str, Any]:
+    """Each character of a DID lies between these two."""
+    start = re.split(r"[*?]", pattern)[0]
+    low = max(start, f"{after[0]}!") if after else start
+    return {"low": low, "high": f"{start}\x7f", "pattern": _like(dialect, pattern), "most": PAGE_ROWS}
+
+
+@lru_cache(maxsize=256)
+def _matching(dialect: str, of_files: bool, conditions: tuple[_Condition, ...]) -> sa.Select[Any]:
+    """To build it takes longer than to run it for a hundred results."""
+    columns = _OF_FILES if of_files else _OF_COLLECTIONS
+    did, tests = columns["did"], []
+    for number, (key, sign, value) in enumerate(conditions):
         if key in (*BUILT_IN, EVENTS):
-            query = query.where(
-                _of_column(work, columns[key], key, sign, value) if key in columns else sa.false()
+            tests.append(
+                _of_column(dialect, columns[key], key, sign, value) if key in columns else sa.false()
             )
         else:
-            given = Metadatum.layout.table.alias().c
-            query = query.where(
-                given.did == columns["did"], given.key == key, _of_value(work, given, sign, value)
-            )
-            query = query.where(given.is_file == (columns is _OF_FILES))
+            given = _metadata(number).c
+            tests += [given.did == columns["did"], given.key == key, given.is_file == of_files]
+            tests.append(_of_value(dialect, given, sign, value))
             if sign == "=" and not has_wildcards(value) and did is columns["did"]:
                 # Its index has just those that match, in order.
                 did = given.did
-    start = re.split(r"[*?]", pattern)[0]
-    later = did > after[0] if after and after[0] >= start else did >= start
-    return query.where(later, did < f"{start}\x7f", _is_like(work, did, pattern)).order_by(did)
+    low, high, pattern = (sa.bindparam(name, type_=sa.Text) for name in ("low", "high", "pattern"))
+    tests += [did >= low, did < high, did.bool_op(_LIKE[dialect])(pattern)]
+    return _entries(columns).where(*tests).order_by(did).limit(sa.bindparam("most"))
 
 
-def _of_column(work: Work, column: Any, key: str, sign: str, value: str) -> Any:
+@cache
+def _metadata(number: int) -> sa.FromClause:
+    return Metadatum.layout.table.alias(f"metadata_{number}")
+
+
+def _of_column(dialect: str, column: Any, key: str, sign: str, value: str) -> Any:
     wanted: Any
     if key.endswith("_at"):
         if not (moment := read_as(value, "time")):
@@ -199,22 +241,25 @@ def _of_column(work: Work, column: Any, key: str, sign: str, value: str) -> Any:
     else:
         wanted = _CASES.get(key, str)(value)
         if sign not in _ORDERS:
-            return _is_like(work, column, wanted) if sign == "=" else ~_is_like(work, column, wanted)
+            return _is_like(dialect, column, wanted) if sign == "=" else ~_is_like(dialect, column, wanted)
     return _SIGNS[sign](column, wanted)
 
 
-def _of_value(work: Work, given: Any, sign: str, value: str) -> Any:
+def _readings(value: str) -> dict[ValueType, tuple[str, float | None]]:
+    """In each type that it could have, the narrowest first."""
+    return {type: found for type in _TYPES if (found := read_as(value, type))}
+
+
+def _of_value(dialect: str, given: Any, sign: str, value: str) -> Any:
     """A value is read in the type of each row that it is compared with."""
-    readings = {
-        type: found for type in ("number", "time", "boolean", "text") if (found := read_as(value, type))
-    }
+    readings = _readings(value)
     if sign in _ORDERS:
         # A number is never put in order with text, where 9 comes after 10.
         type, (text, number) = next(iter(readings.items()))
         order = _ORDERS[sign](given.value, text) if number is None else _ORDERS[sign](given.number, number)
         return (given.type == type) & order
     if has_wildcards(value):
-        is_equal = _is_like(work, given.value, value)
+        is_equal = _is_like(dialect, given.value, value)
     else:
         typed = ((given.type == type) & (given.value == text) for type, (text, _) in readings.items())
         is_equal = given.value.in_({text for text, _ in readings.values()}) & sa.or_(*typed)
@@ -225,7 +270,11 @@ def has_wildcards(text: str) -> bool:
     return "*" in text or "?" in text
 
 
-def _is_like(work: Work, column: Any, pattern: str) -> Any:
-    if work.dialect == "sqlite":
-        return column.bool_op("GLOB")(pattern.replace("[", "[[]"))
-    return column.like(re.sub(r"[\\%_]", r"\\\g<0>", pattern).replace("*", "%").replace("?", "_"))
+def _is_like(dialect: str, column: Any, pattern: str) -> Any:
+    return column.bool_op(_LIKE[dialect])(_like(dialect, pattern))
+
+
+def _like(dialect: str, pattern: str) -> str:
+    if dialect == "sqlite":
+        return pattern.replace("[", "[[]")
+    return re.sub(r"[\\%_]", r"\\\g<0>", pattern).replace("*", "%").replace("?", "_")

@@ -1,5 +1,6 @@
 """Subscriptions, which give rules to new data that matches a filter."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -9,11 +10,11 @@ from rowtide_agents.data.agents.transmogrifier import FROM_THE_START
 from rowtide_agents.data.catalog.rows import Match, Subscription
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.keeping.placing import Placer
-from rowtide_agents.data.operations.actor import Actor
+from rowtide_agents.data.operations.actor import ADMINS_ONLY, Actor
 from rowtide_agents.data.operations.elements import placing_at
 from rowtide_agents.data.operations.operation import reads, writes
 from rowtide_agents.data.subscribing import TEMPLATES, Filter, Template
-from rowtide_agents.data.values import Lifetime, NewLifetime, Priority, Text, Word, end_of
+from rowtide_agents.data.values import Lifetime, Priority, Text, Word, end_of
 
 Templates = Annotated[list[Template], Field(min_length=1, max_length=50)]
 
@@ -56,7 +57,7 @@ def update_subscription(
     rules: Templates | None = None,
     active: bool | None = None,
     retroactive: bool = False,
-    lifetime: NewLifetime | None = None,
+    lifetime: Lifetime | None = None,
 ) -> Subscription:
     """For admins. The rules that it has made stay. `retroactive` has it look at everything once more."""
     actor.require_admin("change a subscription")
@@ -89,8 +90,12 @@ def remove_subscription(work: Work, actor: Actor, name: Word) -> None:
 @reads
 def list_subscriptions(work: Work, actor: Actor) -> list[Subscription]:
     """The caller's. An admin sees everyone's."""
-    own = () if actor.sees_all else (Subscription.c.account.in_(actor.accounts(work)),)
-    return work.find(Subscription, *own, order=[Subscription.c.name])
+    every = work.find(Subscription, order=[Subscription.c.name])
+    if actor.sees_all:
+        return every
+    # It matches in scopes that its account may not read.
+    accounts, vague = actor.accounts(work), f"a DID. {ADMINS_ONLY}"
+    return [replace(each, error=each.error and vague) for each in every if each.account in accounts]
 
 
 def _find(work: Work, name: str) -> Subscription:

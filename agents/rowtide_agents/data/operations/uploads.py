@@ -123,7 +123,7 @@ def _admit(work: Work, actor: Actor, upload: Upload) -> bool:
     """Returns whether the storage element lacks it."""
     actor.scope_of(work, upload.did, to_change=True)
     rse, replica = find_rse(work, upload.rse), work.get(Replica, upload.did, upload.rse)
-    _require_own_name(work, upload)
+    _require_own_name(work, actor, upload)
     if is_needed := not (replica and replica.state == "AVAILABLE"):
         if work.is_paused:
             raise InputError(
@@ -141,7 +141,7 @@ def _admit(work: Work, actor: Actor, upload: Upload) -> bool:
     return is_needed
 
 
-def _require_own_name(work: Work, upload: Upload) -> None:
+def _require_own_name(work: Work, actor: Actor, upload: Upload) -> None:
     if (file := work.get(File, upload.did)) and file.state != "ERASED":
         if digest_in(file) != upload.digest:
             raise AlreadyExists(f"{upload.did} already exists with other content. A file never changes.")
@@ -151,31 +151,32 @@ def _require_own_name(work: Work, upload: Upload) -> None:
     reserved = (
         each for each in work.among(Reservation, "did", {upload.did, *others}) if each.until > work.now
     )
-    for each in (each for each in reserved if (each.did, each.md5) != (upload.did, upload.md5)):
+    if any((each.did, each.md5) != (upload.did, upload.md5) for each in reserved):
         raise AlreadyExists(
-            f"Other content is being uploaded as {each.did}. If that was cut off, wait a few minutes."
+            "Other content is being uploaded under that name. If that was cut off, wait a few minutes."
         )
     for other in work.among(File, "did", others):
+        name = other.did if actor.may_name(work, other.did) else "another file"
         raise AlreadyExists(
-            f"{upload.did} would have the same path in a store as {other.did}. Choose another name."
+            f"{upload.did} would have the same path in a store as {name}. Choose another name."
         )
 
 
 def _register(work: Work, actor: Actor, upload: Upload, *, is_written: bool) -> File:
     did, account = upload.did, actor.enrol(work)
-    _require_own_name(work, upload)
+    _require_own_name(work, actor, upload)
     if not (file := work.get(File, did)):
         file = work.add(
             File(did, scope_of(did), name_of(did), "AVAILABLE", *upload.digest, account, work.now)
         )
+        # One more copy of an older file must not bring an end to all the others.
+        set_expiry(work, file, end_of(upload.lifetime, work.now))
     with holdings(work, [did]) as held:
         if not is_written and upload.rse not in held[did].good:
             raise InputError(f"The copy of {did} at {upload.rse} has just gone. Upload it again.")
         held[did].arrive(find_rse(work, upload.rse).rse, uploader=account)
     if reservation := work.get(Reservation, did):
         work.remove(reservation)
-    if upload.lifetime is not None:
-        set_expiry(work, file, end_of(upload.lifetime, work.now))
     describe(work, file, upload.metadata or {})
     if upload.dataset:
         is_known = work.get(Collection, upload.dataset) or work.get(File, upload.dataset)

@@ -1,7 +1,6 @@
 """`rowtide data`"""
 
-import typer
-
+from rowtide_app.cli.common import group
 from rowtide_app.cli.data import (
     accounts,
     collections,
@@ -16,10 +15,19 @@ from rowtide_app.cli.data import (
     subscriptions,
 )
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep copies of files where rules say.")
+app = group("Keep copies of files where rules say.")
 
-for module in (files, looking, collections, oversight):
-    module.register(app)
-
-for module in (elements, scopes, metadata, rules, replicas, subscriptions, accounts):
+for module in (
+    files,
+    looking,
+    collections,
+    oversight,
+    elements,
+    scopes,
+    metadata,
+    rules,
+    replicas,
+    subscriptions,
+    accounts,
+):
     module.register(app)

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rowtide.errors import InputError
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, say
+from rowtide_app.cli.common import Format, FormatOption, UsageError, say
 from rowtide_app.cli.data.common import group, managing, say_if_still
 from rowtide_app.cli.data.showing import Size, print_rows
 
@@ -50,16 +49,15 @@ def remove_quota(
 
 def list_usage(
     context: typer.Context,
-    account: Annotated[str | None, typer.Argument(metavar="[ACCOUNT]", help="Only this one.")] = None,
+    account: Annotated[str | None, typer.Argument(metavar="ACCOUNT", help="Only this one.")] = None,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """List what your accounts hold and may hold. An admin sees everyone's."""
     from rowtide_agents.data.operations.accounts import Share
 
     with managing(context) as data:
         shares = data.list_usage(account)
-    print_rows(shares, Share, _brief, format, exact, if_none="There is no quota, and no use.")
+    print_rows(shares, Share, _brief, format, if_none="There is no quota, and no use.")
 
 
 def _brief(share: "Share") -> dict[str, Any]:
@@ -75,12 +73,12 @@ def _brief(share: "Share") -> dict[str, Any]:
 def charge(
     context: typer.Context,
     account: AccountArgument,
-    project: Annotated[str | None, typer.Argument(metavar="[PROJECT]", help="One of accounting's.")] = None,
+    project: Annotated[str | None, typer.Argument(metavar="PROJECT", help="One of accounting's.")] = None,
     stop: Annotated[bool, typer.Option("--stop", help="Charge it to none.")] = False,
 ) -> None:
     """From now on, charge an account's storage to a project."""
     if stop == (project is not None):
-        raise InputError("Give either a PROJECT or --stop.")
+        raise UsageError("Give either a PROJECT or --stop.")
     with managing(context) as data:
         charged = data.charge_to(account, project)
     say(f"From now on, the storage of {charged.account} is charged to {charged.project or 'no project'}.")

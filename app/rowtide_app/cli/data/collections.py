@@ -1,18 +1,19 @@
 """The commands that make datasets and containers, fill them, and end them."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rowtide_app.cli.common import counted, say
 from rowtide_app.cli.data.common import (
     DidArgument,
-    LifetimeOption,
     MetaOption,
     group,
     managing,
     pairs,
     say_if_still,
+    sharing,
 )
 from rowtide_app.cli.data.showing import Size, ending, moment
 
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
     from rowtide_agents.data.operations.lifetimes import Ending
 
 ParentArgument = Annotated[str, typer.Argument(metavar="PARENT", help="A dataset or a container.")]
-ChildrenArgument = Annotated[list[str], typer.Argument(metavar="CHILD...", help="Their DIDs.")]
-MonotonicOption = Annotated[bool, typer.Option("--monotonic", help="It can never lose a member.")]
+ChildrenArgument = Annotated[list[str], typer.Argument(metavar="CHILD", help="Their DIDs.")]
 RecursiveOption = Annotated[bool, typer.Option("--recursive", help="And everything within it.")]
 
 
@@ -34,34 +34,36 @@ def register(app: typer.Typer) -> None:
     group(app, "container", "Containers, which hold datasets and containers.", {"add": add_container})
 
 
-def add_dataset(
-    context: typer.Context,
-    did: DidArgument,
-    metadata: MetaOption = None,
-    lifetime: LifetimeOption = None,
-    monotonic: MonotonicOption = False,
-) -> None:
+@dataclass
+class New:
+    did: DidArgument
+    metadata: MetaOption = None
+    lifetime: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="It is erased after this long, as in 30d.")
+    ] = None
+    monotonic: Annotated[bool, typer.Option("--monotonic", help="It can never lose a member.")] = False
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return vars(self) | {"metadata": pairs("--meta", self.metadata)}
+
+
+def _say_added(made: "Collection") -> None:
+    say(f"Added the {made.type.lower()} {made.did}.{ending('It is erased', made.expires_at)}")
+
+
+@sharing
+def add_dataset(context: typer.Context, new: New) -> None:
     """Make an empty, open dataset."""
     with managing(context) as data:
-        made = data.add_dataset(
-            did, metadata=pairs("--meta", metadata), lifetime=lifetime, monotonic=monotonic
-        )
-    say(f"Added the dataset {made.did}.{ending('It is erased', made.expires_at)}")
+        _say_added(data.add_dataset(**new.terms))
 
 
-def add_container(
-    context: typer.Context,
-    did: DidArgument,
-    metadata: MetaOption = None,
-    lifetime: LifetimeOption = None,
-    monotonic: MonotonicOption = False,
-) -> None:
+@sharing
+def add_container(context: typer.Context, new: New) -> None:
     """Make an empty, open container."""
     with managing(context) as data:
-        made = data.add_container(
-            did, metadata=pairs("--meta", metadata), lifetime=lifetime, monotonic=monotonic
-        )
-    say(f"Added the container {made.did}.{ending('It is erased', made.expires_at)}")
+        _say_added(data.add_container(**new.terms))
 
 
 def attach(
@@ -109,18 +111,15 @@ def monotonic(context: typer.Context, did: DidArgument) -> None:
 def lifetime(
     context: typer.Context,
     did: DidArgument,
-    lifetime: Annotated[str, typer.Argument(metavar="TIME", help="From now, as in 30d, or forever.")],
+    lifetime: Annotated[str, typer.Argument(metavar="DURATION", help="From now, as in 30d, or forever.")],
     recursive: RecursiveOption = False,
 ) -> None:
-    """Say when a file or a collection is erased. With forever it never is, which undoes a waiting erase."""
+    """Say when a file or a collection is erased. With forever it never is."""
     with managing(context) as data:
         end = data.set_lifetime(did, lifetime, recursive=recursive)
         subject = _subject(did, end)
         say(ending(f"{subject} erased", end.expires_at).lstrip() or f"{subject} kept for ever.")
-        if end.still_ending:
-            members = counted(end.still_ending, "DID in it is", "DIDs in it are")
-            sooner = " sooner" * bool(end.expires_at)
-            say(f"Warning: {members} still to be erased{sooner}. Give --recursive to change that.")
+        _warn_of_members(did, end)
         if not recursive and (reason := data.show(did).held_back):
             say(f"It stays longer while this is so: {reason}")
 
@@ -130,16 +129,29 @@ def erase(
     did: DidArgument,
     recursive: RecursiveOption = False,
     now: Annotated[bool, typer.Option("--now", help="At once, with no way back.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Call off an erase that is still waiting.")] = False,
 ) -> None:
     """Erase a file and its copies, or a collection and its rules, after 24 hours."""
     with managing(context) as data:
-        end = data.erase(did, recursive=recursive, now=now)
-        if now or not end.expires_at:
+        end = data.erase(did, recursive=recursive, now=now, undo=undo)
+        if undo:
+            say(
+                f"The erase is undone, for {counted(end.dids, 'DID')}.{ending(f'{did} ends', end.expires_at)}"
+            )
+            _warn_of_members(did, end)
+        elif now or not end.expires_at:
             say(f"{_subject(did, end)} being erased.")
             say_if_still(data)
         else:
-            undo = f"rowtide data lifetime {did} forever{' --recursive' * recursive}"
-            say(f"{_subject(did, end)} erased at {moment(end.expires_at)}. To undo that: {undo}")
+            way_back = f"rowtide data erase {did} --undo"
+            say(f"{_subject(did, end)} erased at {moment(end.expires_at)}. To undo that: {way_back}")
+
+
+def _warn_of_members(did: str, end: "Ending") -> None:
+    if end.still_ending:
+        members = counted(end.still_ending, "DID in it is", "DIDs in it are")
+        sooner, remedy = " sooner" * bool(end.expires_at), f"rowtide data lifetime {did} DURATION --recursive"
+        say(f"Warning: {members} still to be erased{sooner}. To change that: {remedy}")
 
 
 def _subject(did: str, end: "Ending") -> str:

@@ -1,25 +1,26 @@
 """What the data commands share."""
 
+import inspect
 import re
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
 from rowtide.errors import InputError
-from rowtide_app.cli.common import Target, say
+from rowtide_app.cli import common
+from rowtide_app.cli.common import Target, UsageError, say
 
 if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
 
-DidArgument = Annotated[str, typer.Argument(metavar="DID", help="scope:name")]
+DidArgument = Annotated[str, typer.Argument(metavar="DID", help="Its name, as scope:name.")]
 MetaOption = Annotated[
     list[str] | None, typer.Option("--meta", metavar="KEY=VALUE", help="Metadata. It can be repeated.")
-]
-LifetimeOption = Annotated[
-    str | None, typer.Option(metavar="TIME", help="It is erased after this long, as in 30d.")
 ]
 GroupingOption = Annotated[
     Literal["ALL", "DATASET", "NONE"] | None,
@@ -42,9 +43,32 @@ _PLAINER = {
 
 
 def group(app: typer.Typer, name: str, help: str, commands: Mapping[str, Any]) -> None:
-    app.add_typer(inner := typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=help), name=name)
+    app.add_typer(inner := common.group(help), name=name)
     for word, command in commands.items():
         inner.command(word)(command)
+
+
+def sharing(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter that is a dataclass stands for its fields, which are options that commands share."""
+
+    @wraps(command)
+    def spread(**given: Any) -> None:
+        shared = {
+            name: own[name].annotation(**{each: given.pop(each) for each in fields})
+            for name, fields in groups.items()
+        }
+        command(**given, **shared)
+
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(own[name].annotation).parameters
+        for name in own
+        if is_dataclass(own[name].annotation)
+    }
+    every = [each for name in own for each in groups.get(name, {name: own[name]}).values()]
+    spread.__dict__["__signature__"] = inspect.Signature(every)
+    spread.__annotations__ = {each.name: each.annotation for each in every}
+    return spread
 
 
 @contextmanager
@@ -59,9 +83,7 @@ def managing(context: typer.Context, flags: Mapping[str, str] | None = None) -> 
             yield DataManager(db)
     except InputError as error:
         own = {
-            each.name or "": each.opts[0]
-            if each.param_type_name == "option"
-            else (each.metavar or "").strip("[.]")
+            each.name or "": each.opts[0] if each.param_type_name == "option" else each.metavar or ""
             for each in context.command.params
         }
         raise InputError(_reworded(str(error), {**own, **(flags or {})})) from None
@@ -106,7 +128,7 @@ def require_change(context: typer.Context) -> None:
     options = (each for each in context.command.params if each.param_type_name == "option")
     sources = (context.get_parameter_source(each.name or "") for each in options)
     if not any(source and source.name == "COMMANDLINE" for source in sources):
-        raise InputError("Nothing is changed, since no option is given. See --help.")
+        raise UsageError("Nothing is changed, since no option is given.")
 
 
 def is_direct(context: typer.Context) -> bool:

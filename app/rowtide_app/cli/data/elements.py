@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rowtide_app.cli.common import ExactOption, Format, say
+from rowtide_app.cli.common import Format, say
 from rowtide_app.cli.data.common import group, is_direct, managing, pairs, require_change
 from rowtide_app.cli.data.showing import Size, print_rows, size
 
@@ -136,13 +136,12 @@ def remove(context: typer.Context, rse: NameArgument) -> None:
 def list_rses(
     context: typer.Context,
     expression: Annotated[
-        str, typer.Argument(metavar="[EXPRESSION]", help="As in 'tier=1&cloud=UK'.", show_default=False)
+        str, typer.Argument(metavar="EXPRESSION", help="As in 'tier=1&cloud=UK'.", show_default=False)
     ] = "*",
     format: Annotated[
         Format | None,
         typer.Option("--format", case_sensitive=False, help="Default: a table, or into a pipe a name a line"),
     ] = None,
-    exact: ExactOption = False,
 ) -> None:
     """List the storage elements, or those that match."""
     from rowtide_agents.data.catalog.rows import Rse
@@ -151,7 +150,7 @@ def list_rses(
         found = data.list_rses(expression)
     if format or sys.stdout.isatty():
         if_none = "There are no storage elements."
-        print_rows(found, Rse, _brief, format or Format.table, exact, if_none=if_none)
+        print_rows(found, Rse, _brief, format or Format.table, if_none=if_none)
     else:
         sys.stdout.writelines(f"{each.rse}\n" for each in found)
 

@@ -18,7 +18,7 @@ def register(app: typer.Typer) -> None:
 
 def upload(
     context: typer.Context,
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, or folders of them.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE", help="Files, or folders of them.")],
     rse: Annotated[str, typer.Option(metavar="NAME", help="The storage element that takes them.")],
     scope: Annotated[str, typer.Option("--scope", metavar="SCOPE", help="The scope of their names.")],
     dataset: Annotated[
@@ -29,7 +29,8 @@ def upload(
     ] = None,
     metadata: MetaOption = None,
     lifetime: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Each file is erased after this long, as in 30d.")
+        str | None,
+        typer.Option(metavar="DURATION", help="Each new file is erased after this long, as in 30d."),
     ] = None,
 ) -> None:
     """Store files, and print their DIDs. After a failure, the same command does what is left."""
@@ -52,10 +53,10 @@ def upload(
         new = [each.file.bytes for each in uploaded if each.is_new]
         old = len(uploaded) - len(new)
         known = f" {counted(old, 'was', 'were')} there already." if old else ""
-        end = ending(
-            "Each is erased", min(filter(None, (each.file.expires_at for each in uploaded)), default=None)
-        )
-        say(f"Uploaded {counted(len(new), 'file')} ({Size(sum(new))}) to {rse}.{known}{end * bool(lifetime)}")
+        first = min(filter(None, (each.file.expires_at for each in uploaded)), default=None)
+        is_all = all(each.file.expires_at for each in uploaded) and not old
+        end = ending("Each is erased" if is_all else "The first of them to end is erased", first)
+        say(f"Uploaded {counted(len(new), 'file')} ({Size(sum(new))}) to {rse}.{known}{end}")
         is_subscribed = any(each.state == "ACTIVE" for each in data.list_subscriptions())
         if is_subscribed or "REPLICATING" in data.status().rules:
             say_if_still(data)
@@ -63,9 +64,7 @@ def upload(
 
 def download(
     context: typer.Context,
-    dids: Annotated[
-        list[str], typer.Argument(metavar="DID...", help="Files or collections, with any * and ?.")
-    ],
+    dids: Annotated[list[str], typer.Argument(metavar="DID", help="Files or collections, with any * and ?.")],
     folder: Annotated[
         Path, typer.Option("--dir", metavar="FOLDER", help="Each file goes to FOLDER/scope/name.")
     ] = Path(),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rowtide.errors import InputError
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, LimitOption
+from rowtide_app.cli.common import Format, FormatOption, LimitOption
 from rowtide_app.cli.data.common import DidArgument, managing
 from rowtide_app.cli.data.showing import Size, print_one, print_rows, whole
 
@@ -27,7 +27,7 @@ def ls(
     pattern: Annotated[
         str,
         typer.Argument(
-            metavar="[PATTERN]",
+            metavar="PATTERN",
             help="A scope, scope:name with * and ?, or a collection's DID. Default: everything",
             show_default=False,
         ),
@@ -41,7 +41,6 @@ def ls(
     ] = False,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """Search for files and collections, or list a collection's members."""
     from rowtide_agents.data.catalog.rows import File
@@ -54,7 +53,7 @@ def ls(
             raise InputError(f"--where searches a scope or a pattern, and {pattern} is a collection.")
         if is_did and files and not where:
             within = islice(data.list_files(pattern), limit)
-            print_rows(within, File, _brief_file, format, exact, if_none=f"{pattern} has no files.")
+            print_rows(within, File, _brief_file, format, if_none=f"{pattern} has no files.")
             return
         if is_collection:
             entries, if_none = data.list_content(pattern), f"{pattern} is empty."
@@ -62,7 +61,7 @@ def ls(
             entries = data.search(pattern, where=[*(where or ()), *["type=file"] * files])
             if_none = "Nothing matches." if where or files or pattern != "*" else "There is nothing yet."
             if_none += _unknown_key(data, pattern.partition(":")[0], where or [])
-        print_rows(islice(entries, limit), Entry, _brief, format, exact, if_none=if_none)
+        print_rows(islice(entries, limit), Entry, _brief, format, if_none=if_none)
 
 
 def _unknown_key(data: "DataManager", scope: str, conditions: list[str]) -> str:
@@ -88,13 +87,11 @@ def _brief_file(file: "File") -> dict[str, Any]:
     return {"did": file.did, "state": file.state, "size": Size(file.bytes), "adler32": file.adler32}
 
 
-def show(
-    context: typer.Context, did: DidArgument, format: FormatOption = Format.table, exact: ExactOption = False
-) -> None:
+def show(context: typer.Context, did: DidArgument, format: FormatOption = Format.table) -> None:
     """Describe a file or a collection, with its metadata and the collections that hold it."""
     with managing(context) as data:
         found = data.show(did)
     row = whole(found.file or found.collection)
     more = {"metadata": found.metadata, "parents": found.parents, "held_back": found.held_back}
     state = "CLOSED" if row.get("closed_at") else "OPEN"
-    print_one({"did": row["did"], "type": "FILE", "state": state, **row, **more}, format, exact)
+    print_one({"did": row["did"], "type": "FILE", "state": state, **row, **more}, format)

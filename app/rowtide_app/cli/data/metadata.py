@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, say, spelt
+from rowtide_app.cli.common import Format, FormatOption, say, spelt
 from rowtide_app.cli.data.common import DidArgument, group, managing, pairs
 from rowtide_app.cli.data.showing import print_rows
 
-ScopeArgument = Annotated[str, typer.Argument(metavar="SCOPE")]
+ScopeArgument = Annotated[str, typer.Argument(metavar="SCOPE", help="The scope's name.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
 def set_values(
     context: typer.Context,
     did: DidArgument,
-    metadata: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...")],
+    metadata: Annotated[list[str], typer.Argument(metavar="KEY=VALUE", help="Each key, with its value.")],
 ) -> None:
     """Add or replace keys. Subscriptions then look at the DID again."""
     with managing(context) as data:
@@ -27,7 +27,9 @@ def set_values(
 
 
 def unset(
-    context: typer.Context, did: DidArgument, keys: Annotated[list[str], typer.Argument(metavar="KEY...")]
+    context: typer.Context,
+    did: DidArgument,
+    keys: Annotated[list[str], typer.Argument(metavar="KEY", help="The keys to remove.")],
 ) -> None:
     """Remove keys."""
     with managing(context) as data:
@@ -37,10 +39,10 @@ def unset(
 def declare(
     context: typer.Context,
     scope: ScopeArgument,
-    key: Annotated[str, typer.Argument(metavar="KEY")],
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The metadata key.")],
     type: Annotated[
         Literal["text", "number", "boolean", "time"],
-        typer.Argument(metavar="TYPE", case_sensitive=False, help="text, number, boolean or time"),
+        typer.Argument(metavar="TYPE", case_sensitive=False, help="One of text, number, boolean and time."),
     ],
 ) -> None:
     """Give a key its type within a scope. Its values are converted, or else this is refused."""
@@ -53,7 +55,6 @@ def list_keys(
     context: typer.Context,
     scope: ScopeArgument,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """List a scope's keys, with their types."""
     from rowtide_agents.data.catalog.rows import MetadataKey
@@ -61,6 +62,4 @@ def list_keys(
     with managing(context) as data:
         keys = data.list_keys(scope)
     if_none = f"{scope} has no metadata yet."
-    print_rows(
-        keys, MetadataKey, lambda each: {"key": each.key, "type": each.type}, format, exact, if_none=if_none
-    )
+    print_rows(keys, MetadataKey, lambda each: {"key": each.key, "type": each.type}, format, if_none=if_none)

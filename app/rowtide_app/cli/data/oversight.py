@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rowtide.errors import Error, Forbidden
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, counted, say
+from rowtide_app.cli.common import Format, FormatOption, counted, say
 from rowtide_app.cli.data.common import managing, say_if_still
 from rowtide_app.cli.data.showing import Size, print_facts, print_one, print_rows, whole
 
 if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
-    from rowtide_agents.data.operations.checking import Checked, Finding
+    from rowtide_agents.data.agents.checks import Checked, Finding
 
 
 def register(app: typer.Typer) -> None:
@@ -27,7 +27,9 @@ def init(
     catalog: Annotated[
         str | None,
         typer.Option(
-            metavar="URL", help="postgresql://..., sqlite:////path or env:NAME. Default: a SQLite file"
+            "--catalog-url",
+            metavar="URL",
+            help="A postgresql:// or sqlite://// URL, or env:NAME. Default: a SQLite file",
         ),
     ] = None,
 ) -> None:
@@ -37,21 +39,18 @@ def init(
     say("The file catalog is ready.")
 
 
-def status(context: typer.Context, format: FormatOption = Format.table, exact: ExactOption = False) -> None:
+def status(context: typer.Context, format: FormatOption = Format.table) -> None:
     """Say how much is stored, how much is still to do, and whether anything is doing it."""
     with managing(context) as data:
         found = data.status()
     if format is not Format.table:
-        print_one(whole(found), format, exact)
+        print_one(whole(found), format)
         return
     idle = "not running: start rowtide worker or rowtide serve"
+    doing = (found.failure or "running") if found.has_worker else idle
     print_facts(
         {
-            "agents": "paused"
-            if found.is_paused
-            else (found.failure or "running")
-            if found.has_worker
-            else idle,
+            "agents": "paused" if found.is_paused else doing,
             "stored": f"{counted(found.copies, 'copy', 'copies')} ({Size(found.bytes)}) "
             f"at {counted(found.rses, 'storage element')}",
             "rules": _tally(found.rules) or "none",
@@ -98,14 +97,13 @@ def metrics(context: typer.Context) -> None:
 
 def check(
     context: typer.Context,
-    rses: Annotated[list[str], typer.Argument(metavar="RSE...", help="Names or expressions. '*' is all.")],
+    rses: Annotated[list[str], typer.Argument(metavar="RSE", help="Names or expressions. '*' is all.")],
     quick: Annotated[bool, typer.Option("--quick", help="Compare sizes, and read nothing.")] = False,
     no_heal: Annotated[bool, typer.Option("--no-heal", help="Only report.")] = False,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """Find missing, corrupt and unregistered files, and heal copies. Fail if any is lost or left wrong."""
-    from rowtide_agents.data.operations.checking import Finding
+    from rowtide_agents.data.agents.checks import Finding
 
     def names() -> Iterator[str]:
         for each in rses:
@@ -133,7 +131,7 @@ def check(
 
     outcomes = Counter[str]()
     with managing(context, {"rse": "RSE", "expression": "RSE"}) as data:
-        print_rows(findings(), Finding, _brief, format, exact, if_none=None)
+        print_rows(findings(), Finding, _brief, format, if_none=None)
         if outcomes["healing"]:
             say_if_still(data)
     if outcomes["lost"] or outcomes["left"] or outcomes["unchecked"]:

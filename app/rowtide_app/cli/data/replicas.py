@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, LimitOption, counted, say
+from rowtide_app.cli.common import Format, FormatOption, LimitOption, counted, say
 from rowtide_app.cli.data.common import DidArgument, group, managing, say_if_still
 from rowtide_app.cli.data.showing import Size, print_rows
 
@@ -23,18 +23,17 @@ def register(app: typer.Typer) -> None:
 
 def list_replicas(
     context: typer.Context,
-    did: Annotated[str | None, typer.Argument(metavar="[DID]", help="Only of the files in this.")] = None,
+    did: Annotated[str | None, typer.Argument(metavar="DID", help="Only of the files in this.")] = None,
     rse: Annotated[str | None, typer.Option(metavar="NAME", help="Only at this storage element.")] = None,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """List copies, and what keeps each."""
     from rowtide_agents.data.catalog.rows import Replica
 
     with managing(context) as data:
         found = islice(data.list_replicas(did, rse=rse), limit)
-        print_rows(found, Replica, _brief, format, exact, if_none="There are no such copies.")
+        print_rows(found, Replica, _brief, format, if_none="There are no such copies.")
 
 
 def _brief(replica: "Replica") -> dict[str, Any]:
@@ -90,14 +89,13 @@ def list_transfers(
     running: Annotated[bool, typer.Option("--running", help="Not those that wait.")] = False,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """List the transfers that have yet to end, with their progress."""
     from rowtide_agents.data.catalog.rows import Transfer
 
     with managing(context) as data:
         found = islice(data.list_transfers(rule=rule, running=running), limit)
-        print_rows(found, Transfer, _brief_transfer, format, exact, if_none="Nothing is on its way.")
+        print_rows(found, Transfer, _brief_transfer, format, if_none="Nothing is on its way.")
 
 
 def _brief_transfer(transfer: "Transfer") -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rowtide.errors import InputError
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, LimitOption, counted, printable, say
+from rowtide_app.cli import common
+from rowtide_app.cli.common import Format, FormatOption, LimitOption, UsageError, counted, printable, say
 from rowtide_app.cli.data.common import (
     CommentOption,
     DidArgument,
@@ -25,13 +25,14 @@ if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
     from rowtide_agents.data.catalog.rows import Lock, Rule
 
-IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The rule's.")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The rule's id.")]
 RsesOption = Annotated[
     str, typer.Option(metavar="EXPRESSION", help="Where they may be, as in 'tier=1&cloud=UK'.")
 ]
 WaitOption = Annotated[bool, typer.Option("--wait", help="Until it is OK. Fail if it gets stuck.")]
 TimeoutOption = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Stop waiting after this long, as in 90 (seconds) or 10m.")
+    str | None,
+    typer.Option(metavar="DURATION", help="Stop waiting after this long, as in 90 (seconds) or 10m."),
 ]
 
 
@@ -58,7 +59,7 @@ def add(
     grouping: GroupingOption = None,
     weight: WeightOption = None,
     lifetime: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The rule ends after this long, as in 30d.")
+        str | None, typer.Option(metavar="DURATION", help="The rule ends after this long, as in 30d.")
     ] = None,
     sources: SourcesOption = None,
     activity: Annotated[
@@ -118,18 +119,9 @@ def wait(context: typer.Context, id: IdArgument, timeout: TimeoutOption = None) 
 
 
 def _seconds(timeout: str | None, is_waiting: bool) -> float | None:
-    from rowtide_schemas.durations import parse_duration
-
-    if timeout is None:
-        return None
-    if not is_waiting:
-        raise InputError("--timeout goes with --wait.")
-    try:
-        return parse_duration(f"{timeout}s" if timeout[-1:].isdigit() else timeout).total_seconds()
-    except ValueError:
-        raise InputError(
-            f"--timeout takes a length of time, as in 90 or 10m, not {timeout[:40]!r}."
-        ) from None
+    if timeout is not None and not is_waiting:
+        raise UsageError("--timeout goes with --wait.")
+    return None if timeout is None else common.seconds("--timeout", timeout)
 
 
 def _begun(
@@ -164,7 +156,7 @@ def _wait(context: typer.Context, data: "DataManager", id: str, seconds: float |
 
 def list_rules(
     context: typer.Context,
-    did: Annotated[str | None, typer.Argument(metavar="[DID]", help="Only those on this.")] = None,
+    did: Annotated[str | None, typer.Argument(metavar="DID", help="Only those on this.")] = None,
     account: Annotated[
         str | None, typer.Option("--account", metavar="ACCOUNT", help="Only this account's.")
     ] = None,
@@ -174,13 +166,12 @@ def list_rules(
             "--state",
             metavar="STATE",
             case_sensitive=False,
-            help="ok, replicating, stuck, suspended or removing",
+            help="One of ok, replicating, stuck, suspended and removing.",
         ),
     ] = None,
     subscription: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that it made.")] = None,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """List the rules on a DID, or else yours. An admin sees everyone's."""
     from rowtide_agents.data.catalog.rows import Rule
@@ -191,7 +182,7 @@ def list_rules(
             if_none = f"{did} has no rule of its own. To see what keeps it: rowtide data replica list {did}"
         else:
             if_none = "There are no such rules."
-        print_rows(islice(found, limit), Rule, _brief, format, exact, if_none=if_none)
+        print_rows(islice(found, limit), Rule, _brief, format, if_none=if_none)
 
 
 def _brief(rule: "Rule") -> dict[str, Any]:
@@ -208,12 +199,10 @@ def _brief(rule: "Rule") -> dict[str, Any]:
     }
 
 
-def show(
-    context: typer.Context, id: IdArgument, format: FormatOption = Format.table, exact: ExactOption = False
-) -> None:
+def show(context: typer.Context, id: IdArgument, format: FormatOption = Format.table) -> None:
     """Describe a rule in full."""
     with managing(context) as data:
-        print_one(whole(data.get_rule(id)), format, exact)
+        print_one(whole(data.get_rule(id)), format)
 
 
 def explain(context: typer.Context, id: IdArgument) -> None:
@@ -227,14 +216,13 @@ def list_locks(
     id: IdArgument,
     limit: LimitOption = None,
     format: FormatOption = Format.table,
-    exact: ExactOption = False,
 ) -> None:
     """List a rule's locks: one for each copy of each file."""
     from rowtide_agents.data.catalog.rows import Lock
 
     with managing(context) as data:
         found = islice(data.list_locks(id), limit)
-        print_rows(found, Lock, _brief_lock, format, exact, if_none="The rule has no locks.")
+        print_rows(found, Lock, _brief_lock, format, if_none="The rule has no locks.")
 
 
 def _brief_lock(lock: "Lock") -> dict[str, Any]:
@@ -245,7 +233,7 @@ def update(
     context: typer.Context,
     id: IdArgument,
     lifetime: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From now, as in 30d, or forever.")
+        str | None, typer.Option(metavar="DURATION", help="From now, as in 30d, or forever.")
     ] = None,
     copies: Annotated[int | None, typer.Option(metavar="N", help="Fewer than it has.")] = None,
     locked: Annotated[bool | None, typer.Option("--lock/--unlock", help="For admins.")] = None,
@@ -296,5 +284,6 @@ def remove(
             lifetime = (
                 f"'{time_left(before.expires_at)}'" if before.expires_at and is_cut_short else "forever"
             )
-            undo = f"rowtide data rule update {id} --lifetime {lifetime}{' --no-purge' * purge}"
+            undo = f"rowtide data rule update {id} --lifetime {lifetime}"
+            undo += " --no-purge" * (purge and not before.purge)
             say(f"The rule ends at {moment(rule.expires_at)}. To undo that: {undo}")

@@ -4,15 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rowtide.errors import InputError
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, say
+from rowtide_app.cli.common import Format, FormatOption, UsageError, say
 from rowtide_app.cli.data.common import group, managing, require_change
 from rowtide_app.cli.data.showing import print_rows
 
 if TYPE_CHECKING:
     from rowtide_agents.data.catalog.rows import Scope
 
-NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The scope's name.")]
 OwnerOption = Annotated[
     str | None, typer.Option(metavar="ACCOUNT", help="The user or group that changes what is in it.")
 ]
@@ -45,7 +44,7 @@ def update(
     """Give a scope another owner, or replace all its readers."""
     require_change(context)
     if readers and no_readers:
-        raise InputError("Give --reader or --no-readers, and not both.")
+        raise UsageError("Give --reader or --no-readers, and not both.")
     with managing(context) as data:
         say(_access(data.update_scope(scope, owner=owner, readers=[] if no_readers else readers)))
 
@@ -55,14 +54,12 @@ def _access(scope: "Scope") -> str:
     return f"It belongs to {scope.owner}{readers}."
 
 
-def list_scopes(
-    context: typer.Context, format: FormatOption = Format.table, exact: ExactOption = False
-) -> None:
+def list_scopes(context: typer.Context, format: FormatOption = Format.table) -> None:
     """List the scopes that you may read."""
     from rowtide_agents.data.catalog.rows import Scope
 
     with managing(context) as data:
-        print_rows(data.list_scopes(), Scope, _brief, format, exact, if_none="There are no scopes.")
+        print_rows(data.list_scopes(), Scope, _brief, format, if_none="There are no scopes.")
 
 
 def _brief(scope: "Scope") -> dict[str, Any]:

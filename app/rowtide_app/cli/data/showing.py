@@ -1,17 +1,14 @@
-"""How the data commands print: a few readable columns for people, and all of them, exact, for programs."""
+"""How the data commands print: a few readable columns for people, and all of them, for programs."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, TypeVar
 
 from rowtide_app.cli.common import Format, printable, say, spelt
 
 T = TypeVar("T")
-
-_ROWS_AT_ONCE = 1000
 
 
 class Size(int):
@@ -32,7 +29,7 @@ def moment(time: datetime) -> str:
 
 
 def ending(subject: str, at: datetime | None) -> str:
-    """A sentence with a leading space, since 30 is easily meant as days, and 6m as months."""
+    """A sentence with a leading space, since 6m is easily meant as months."""
     return f" {subject} in {time_left(at)}, at {moment(at)}." if at else ""
 
 
@@ -53,38 +50,30 @@ def print_rows(
     kind: type[Any],
     brief: Callable[[T], dict[str, Any]],
     format: Format,
-    exact: bool,
     *,
     if_none: str | None,
 ) -> None:
     """As they come. `kind` is their dataclass, and `brief` gives a table's columns."""
-    from rowtide_app.cli.printing import ReadablePrinter, printer
+    from rowtide_app.cli import printing
 
-    rows = map(brief if format is Format.table else whole, items)
-    first = list(islice(rows, _ROWS_AT_ONCE))
     if format is not Format.table:
-        output = printer(format, [each.name for each in fields(kind)], exact=exact)
-    elif first:
-        output = ReadablePrinter(list(first[0]))
-    else:
-        if if_none:
-            say(if_none)
-        return
-    for some in chain([first], iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])):
-        output.print(some)
-        sys.stdout.flush()
+        printing.print_rows(map(whole, items), [each.name for each in fields(kind)], format)
+    elif first := next(rows := map(brief, items), None):
+        printing.print_rows(chain([first], rows), list(first), format, readable=True)
+    elif if_none:
+        say(if_none)
 
 
-def print_one(row: dict[str, Any], format: Format, exact: bool) -> None:
+def print_one(row: dict[str, Any], format: Format) -> None:
     """For people it is a line for each column that has a value."""
-    from rowtide_app.cli.printing import printer
+    from rowtide_app.cli import printing
 
     if format is Format.table:
         print_facts(
             {name.replace("_", " "): size(value) if name == "bytes" else value for name, value in row.items()}
         )
     else:
-        printer(format, list(row), exact=exact).print([row])
+        printing.print_rows([row], list(row), format)
 
 
 def print_facts(facts: Mapping[str, Any]) -> None:

@@ -2,12 +2,13 @@
 
 import json
 import re
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rowtide.errors import InputError
-from rowtide_app.cli.common import ExactOption, Format, FormatOption, say
+from rowtide_app.cli.common import Format, FormatOption, UsageError, say
 from rowtide_app.cli.data.common import (
     CommentOption,
     GroupingOption,
@@ -18,6 +19,7 @@ from rowtide_app.cli.data.common import (
     pair,
     require_change,
     say_if_still,
+    sharing,
 )
 from rowtide_app.cli.data.showing import print_rows
 
@@ -25,40 +27,58 @@ if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
     from rowtide_agents.data.catalog.rows import Subscription
 
-NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
-ScopeOption = Annotated[
-    list[str] | None,
-    typer.Option("--scope", metavar="SCOPE", help="A scope, or a regular expression. It can be repeated."),
-]
-PatternOption = Annotated[str | None, typer.Option(metavar="REGEX", help="What the name must start with.")]
-ExcludeOption = Annotated[
-    str | None, typer.Option("--exclude", metavar="REGEX", help="What the name must not start with.")
-]
-MetaOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY=REGEX", help="What that metadata must start with. It can be repeated."),
-]
-TypeOption = Annotated[
-    list[str] | None,
-    typer.Option("--type", metavar="TYPE", help="file, dataset or container. It can be repeated."),
-]
-FilterOption = Annotated[str | None, typer.Option(metavar="JSON", help="The filter, as an object.")]
-CopiesOption = Annotated[
-    str | None, typer.Option(metavar="N", help="Of each file, or * for one at every place that matches.")
-]
-RsesOption = Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Where they may be.")]
-LifetimeOption = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Each rule that it makes ends after this long.")
-]
-PurgeOption = Annotated[bool, typer.Option("--purge", help="When a rule ends, delete its copies at once.")]
-RulesOption = Annotated[
-    list[str] | None,
-    typer.Option("--rule", metavar="JSON", help="A rule, or a list of them. It can be repeated."),
-]
-RetroactiveOption = Annotated[bool, typer.Option("--retroactive", help="Also for the data that is there.")]
-EndsOption = Annotated[
-    str | None, typer.Option(metavar="TIME", help="The subscription itself stops after this long.")
-]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The subscription's name.")]
+
+
+@dataclass
+class Wanted:
+    """What both adding and updating take."""
+
+    scope: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--scope", metavar="SCOPE", help="A scope, or a regular expression. It can be repeated."
+        ),
+    ] = None
+    pattern: Annotated[str | None, typer.Option(metavar="REGEX", help="What the name must start with.")] = (
+        None
+    )
+    excluded_pattern: Annotated[
+        str | None, typer.Option("--exclude", metavar="REGEX", help="What the name must not start with.")
+    ] = None
+    meta: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=REGEX", help="What that metadata must start with. It can be repeated."),
+    ] = None
+    did_type: Annotated[
+        list[str] | None,
+        typer.Option("--type", metavar="TYPE", help="file, dataset or container. It can be repeated."),
+    ] = None
+    filter: Annotated[str | None, typer.Option(metavar="JSON", help="The filter, as an object.")] = None
+    copies: Annotated[
+        str | None, typer.Option(metavar="N", help="Of each file, or * for one at every place that matches.")
+    ] = None
+    rses: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Where they may be.")] = None
+    grouping: GroupingOption = None
+    weight: WeightOption = None
+    lifetime: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Each rule that it makes ends after this long.")
+    ] = None
+    sources: SourcesOption = None
+    purge: Annotated[bool, typer.Option("--purge", help="When a rule ends, delete its copies at once.")] = (
+        False
+    )
+    rules: Annotated[
+        list[str] | None,
+        typer.Option("--rule", metavar="JSON", help="A rule, or a list of them. It can be repeated."),
+    ] = None
+    retroactive: Annotated[bool, typer.Option("--retroactive", help="Also for the data that is there.")] = (
+        False
+    )
+    ends_after: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The subscription itself stops after this long.")
+    ] = None
+
 
 _FILTER_FLAGS = {
     "scope": "--scope",
@@ -75,25 +95,11 @@ def register(app: typer.Typer) -> None:
     group(app, "subscription", "Subscriptions, which give rules to new data that matches.", commands)
 
 
+@sharing
 def add(
     context: typer.Context,
     name: NameArgument,
-    scope: ScopeOption = None,
-    pattern: PatternOption = None,
-    excluded_pattern: ExcludeOption = None,
-    meta: MetaOption = None,
-    did_type: TypeOption = None,
-    filter: FilterOption = None,
-    copies: CopiesOption = None,
-    rses: RsesOption = None,
-    grouping: GroupingOption = None,
-    weight: WeightOption = None,
-    lifetime: LifetimeOption = None,
-    sources: SourcesOption = None,
-    purge: PurgeOption = False,
-    rules: RulesOption = None,
-    retroactive: RetroactiveOption = False,
-    ends_after: EndsOption = None,
+    wanted: Wanted,
     account: Annotated[
         str | None, typer.Option("--account", metavar="ACCOUNT", help="Whose its rules are. Default: yours")
     ] = None,
@@ -101,9 +107,9 @@ def add(
     comment: CommentOption = None,
 ) -> None:
     """Give rules to each new DID that passes a filter. With no filter, every DID does."""
-    terms = _Terms(context.params)
+    terms = _Terms(vars(wanted))
     if not terms.rules:
-        raise InputError("Say what it keeps: give --copies and --rses, or --rule.")
+        raise UsageError("Say what it keeps: give --copies and --rses, or --rule.")
     terms.filter = terms.filter or {}
     with managing(context, terms.flags) as data:
         data.add_subscription(
@@ -111,53 +117,39 @@ def add(
             filter=terms.filter,
             rules=terms.rules,
             account=account,
-            retroactive=retroactive,
+            retroactive=wanted.retroactive,
             priority=priority,
-            lifetime=ends_after,
+            lifetime=wanted.ends_after,
             comment=comment,
         )
-        say(f"Added the subscription {name}, for {'all data' if retroactive else 'new data'}.")
-        _warn_of_absent(data, scope)
-        if retroactive:
+        say(f"Added the subscription {name}, for {'all data' if wanted.retroactive else 'new data'}.")
+        _warn_of_absent(data, wanted.scope)
+        if wanted.retroactive:
             say_if_still(data)
 
 
+@sharing
 def update(
     context: typer.Context,
     name: NameArgument,
-    scope: ScopeOption = None,
-    pattern: PatternOption = None,
-    excluded_pattern: ExcludeOption = None,
-    meta: MetaOption = None,
-    did_type: TypeOption = None,
-    filter: FilterOption = None,
-    copies: CopiesOption = None,
-    rses: RsesOption = None,
-    grouping: GroupingOption = None,
-    weight: WeightOption = None,
-    lifetime: LifetimeOption = None,
-    sources: SourcesOption = None,
-    purge: PurgeOption = False,
-    rules: RulesOption = None,
-    retroactive: RetroactiveOption = False,
-    ends_after: EndsOption = None,
+    wanted: Wanted,
     active: Annotated[bool | None, typer.Option("--active/--inactive", help="Whether it applies.")] = None,
 ) -> None:
     """Replace its whole filter, or all its rules for what comes next. The rules that it has made stay."""
     require_change(context)
-    terms = _Terms(context.params)
+    terms = _Terms(vars(wanted))
     with managing(context, terms.flags) as data:
         changed = data.update_subscription(
             name,
             filter=terms.filter,
             rules=terms.rules or None,
             active=active,
-            retroactive=retroactive,
-            lifetime=ends_after,
+            retroactive=wanted.retroactive,
+            lifetime=wanted.ends_after,
         )
         say(f"{name} is {changed.state.lower()}, with the filter {changed.filter} and rules {changed.rules}")
-        _warn_of_absent(data, scope)
-        if retroactive:
+        _warn_of_absent(data, wanted.scope)
+        if wanted.retroactive:
             say_if_still(data)
 
 
@@ -196,13 +188,13 @@ class _Terms:
         if not isinstance(whole := _parsed("--filter", given["filter"]), dict):
             raise InputError('--filter takes an object, as in {"scope": ["run13"], "did_type": "DATASET"}.')
         for key in sorted(whole.keys() & plain.keys()):
-            raise InputError(f"{self.flags[f'filter.{key}']} and --filter both give {key}. Keep one.")
+            raise UsageError(f"{self.flags[f'filter.{key}']} and --filter both give {key}. Keep one.")
         return whole | plain
 
     def _rules(self, given: dict[str, Any]) -> list[Any]:
         plain = {key: given[key] for key in _RULE_KEYS if given[key] not in (None, False)}
         if plain and given["rules"]:
-            raise InputError(f"--{next(iter(plain))} does not go with --rule. Put it in the JSON.")
+            raise UsageError(f"--{next(iter(plain))} does not go with --rule. Put it in the JSON.")
         if not plain:
             parsed = [_parsed("--rule", text) for text in given["rules"] or ()]
             rules = [rule for each in parsed for rule in (each if isinstance(each, list) else [each])]
@@ -212,7 +204,7 @@ class _Terms:
                 )
             return rules
         if not {"copies", "rses"} <= plain.keys():
-            raise InputError("A rule needs both --copies and --rses.")
+            raise UsageError("A rule needs both --copies and --rses.")
         self.flags |= {f"rules.{key}": f"--{key}" for key in plain}
         return [plain]
 
@@ -233,15 +225,13 @@ def remove(context: typer.Context, name: NameArgument) -> None:
     say(f"Removed the subscription {name}. The rules that it has made stay.")
 
 
-def list_subscriptions(
-    context: typer.Context, format: FormatOption = Format.table, exact: ExactOption = False
-) -> None:
+def list_subscriptions(context: typer.Context, format: FormatOption = Format.table) -> None:
     """List the subscriptions, with how much each has matched."""
     from rowtide_agents.data.catalog.rows import Subscription
 
     with managing(context) as data:
         found = data.list_subscriptions()
-    print_rows(found, Subscription, _brief, format, exact, if_none="There are no subscriptions.")
+    print_rows(found, Subscription, _brief, format, if_none="There are no subscriptions.")
     for each in (each for each in found if each.error):
         say(f"Warning: {each.name} has yet to make a rule for {each.error}")
 

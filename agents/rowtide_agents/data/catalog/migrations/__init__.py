@@ -18,15 +18,15 @@ def stored_format(connection: sa.Connection) -> int:
     """0 where there is no catalog."""
     if not sa.inspect(connection).has_table(FORMAT_TABLE.name):
         return 0
-    return require_known(int(connection.execute(FORMAT_TABLE.select()).scalar_one()))
+    return require_known(connection.execute(FORMAT_TABLE.select()).scalar_one())
 
 
-def require_known(format: int) -> int:
-    if format > FORMAT:
+def require_known(format: int | str) -> int:
+    if not str(format).isdecimal() or int(format) > FORMAT:
         raise FormatTooNew(
-            f"The file catalog has format {format}, and this Rowtide reads {FORMAT}. Upgrade it."
+            f"The file catalog has format {format}, and this Rowtide reads up to {FORMAT}. Upgrade it."
         )
-    return format
+    return int(format)
 
 
 def migrate(connection: sa.Connection, to: int = FORMAT) -> None:
