@@ -54,6 +54,8 @@ async def usage(
     machine: str | None = None,
 ) -> Result:
     """Of the jobs that ended from `start` to `end`, such as 2027-03. A project includes its subprojects."""
+    for name in (each for each in by if each not in By.__members__):
+        raise InputError(f"A report cannot be by {name}. It can be by: {', '.join(By)}.")
     groups, span = [*dict.fromkeys(map(By, by))], periods.between(start, end)
     columns = [f'{_TIMES.get(each, each.column)} AS "{each.column}"' for each in groups]
     order = [str(place) for place in range(1, len(groups) + 1)]

@@ -8,7 +8,7 @@ from tests.accounting.samples import STARTED, allocation, job
 def test_transfers_refunds_and_corrections_are_on_the_statement(desk):
     desk.put(allocations=[allocation("main", 100), allocation("spare", 5, project="chemistry")])
     desk.put(jobs=[job(1, processors=10), job(2)])
-    assert desk.says("transfer main spare 20 --note loan") == "Moved 20 credits from main to spare.\n"
+    assert desk.says("transfer main spare 20 --comment loan") == "Moved 20 credits from main to spare.\n"
     assert "only 69 that is neither spent nor held" in desk.refuses("transfer main spare 70")
     assert "Did you mean spare?" in desk.refuses("transfer main sprae 1")
     assert desk.says("refund m1/1 --amount 2.5") == "Refunded 2.5 credits to main.\n"

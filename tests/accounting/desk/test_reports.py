@@ -73,7 +73,7 @@ def test_files_have_every_digit_and_no_formula(desk):
         "project,jobs,processor_hours,gpu_hours,charged,processor_seconds,gpu_seconds,first_day,last_day",
         "'=cmd|' /C calc'!A0,1,1001.00,0.00,123580245801012.001001,3603600,0,2024-03-05,2024-03-05",
     ]
-    assert desk("report --format csv --exact").stdout.splitlines()[1].startswith("=cmd")
+    assert desk.rows("report")[0]["project"].startswith("=cmd")
     assert [json.loads(desk("report --format jsonl").stdout)] == desk.rows("report")
     assert desk.rows("balances", "balance") == [("-123580245801012.001001",)]
 

@@ -80,14 +80,12 @@ def test_likely_typos_are_pointed_out(desk):
 
 def test_a_rate_leaves_past_jobs_alone_unless_it_is_dated_earlier(desk):
     desk.put(jobs=[job(1)])
-    assert "An earlier --since would reprice" in desk.says("rate set cpu 3")
+    assert "An earlier --from would reprice" in desk.says("rate set cpu 3")
     assert desk.rows("rate list", "since", "price") == [(str(day(0)), "3.000000")]
     assert desk.rows("report", "charged") == [("1.000000",)]
-    assert "reprices past jobs that started from 2024-01-01" in desk.says(
-        "rate set cpu 0.000125 --since 2024"
-    )
+    assert "reprices past jobs that started from 2024-01-01" in desk.says("rate set cpu 0.000125 --from 2024")
     assert desk.rows("report", "charged") == [("0.000125",)]
-    assert "repriced" in desk.says("rate remove cpu --since 2024-01-01")
+    assert "repriced" in desk.says("rate remove cpu --from 2024-01-01")
     assert desk.rows("report", "charged") == [("1.000000",)]
 
 

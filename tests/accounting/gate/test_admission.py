@@ -99,7 +99,7 @@ async def test_the_commands_hold_quote_list_and_release(centre, command):
         "--array-size",
         2,
     ]
-    assert command(*large, "--check").stdout == "80\n"
+    assert command(*large, "--dry-run").stdout == "80\n"
     [hold_id] = command(*large).stdout.split()
 
     refused = command.attempt(*large)
@@ -133,6 +133,7 @@ async def test_holds_of_jobs_that_the_scheduler_no_longer_has_are_freed(centre, 
 
     assert command(*sweep, input=listing).stdout == ""
     assert "plain text" in command.fails(*sweep, "--older-than", "0s", input="\0".join(listing))
+    assert "is empty" in command.fails(*sweep, "--older-than", "0s", input="\n")
     assert command(*sweep, "--older-than", "0s", input=listing).stdout == "gone\n"
     left = await centre.query("SELECT hold_id FROM accounting.holds")
     assert {row["hold_id"] for row in left} == {"queued", "folded", "7[].pbs", "other"}
@@ -184,7 +185,14 @@ def test_a_scheduler_needs_one_grant_and_gets_no_more(site, scheduler, project, 
 
     site.db.execute("GRANT SELECT ON accounting.holds TO m1_scheduler WHERE machine = 'm1'")
     scheduler.post(HOLDS, json=submission(project, hold_id="deleted"))
-    swept = through_server("accounting", "release", "--machine=m1", "--absent-from=-", "--older-than=0s")
+    swept = through_server(
+        "accounting",
+        "release",
+        "--machine=m1",
+        "--absent-from=-",
+        "--older-than=0s",
+        input="No jobs in the system\n",
+    )
     assert ("deleted" in swept.stdout.split(), site.holds(project)) == (True, [])
 
 

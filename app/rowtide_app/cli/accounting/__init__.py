@@ -1,7 +1,5 @@
 """`rowtide accounting`"""
 
-import typer
-
 from rowtide_app.cli.accounting import (
     adjusting,
     admission,
@@ -13,17 +11,9 @@ from rowtide_app.cli.accounting import (
     setting_up,
     status,
 )
+from rowtide_app.cli.common import group
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Charge schedulers' jobs to projects.")
+app = group("Charge schedulers' jobs to projects.")
 
-# Collecting.
-for module in (ingest, export):
-    module.register(app)
-
-# Set-up and reports.
-for module in (reports, status, setting_up, adjusting):
-    module.register(app)
-
-# Schedulers and directories.
-for module in (admission, feedback, ldap):
+for module in (ingest, export, reports, status, setting_up, adjusting, admission, feedback, ldap):
     module.register(app)

@@ -8,8 +8,8 @@ import typer
 from rowtide.errors import Forbidden, InputError, NotFound, PublishRefused
 from rowtide_app.cli.accounting import values
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.accounting.showing import in_credits, warn
-from rowtide_app.cli.common import say
+from rowtide_app.cli.accounting.showing import in_credits
+from rowtide_app.cli.common import say, warn
 from rowtide_schemas.errors import suggestion
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from rowtide_agents.accounting.decisions import Decision
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="As in accounting.jobs, a statement or status.")]
-Credits = Annotated[str, typer.Argument(metavar="CREDITS")]
-Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the ledger.")]
+Credits = Annotated[str, typer.Argument(metavar="CREDITS", help="How many, such as 25000 or 0.75.")]
+Note = Annotated[str | None, typer.Option("--comment", metavar="TEXT", help="Why, for the ledger.")]
 
 _FIXED = ("run_id", "fingerprint")
 """By these, reading the log again finds the job, and leaves the correction alone."""
@@ -32,8 +32,8 @@ def register(app: typer.Typer) -> None:
 
 def transfer(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(metavar="FROM", help="An allocation.")],
-    target: Annotated[str, typer.Argument(metavar="TO", help="Another.")],
+    source: Annotated[str, typer.Argument(metavar="FROM", help="The allocation that gives them.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="The allocation that gets them.")],
     amount: Credits,
     note: Note = None,
 ) -> None:
@@ -62,7 +62,9 @@ async def decided(centre: "Centre", asking: Awaitable["Decision"], done: str, *a
 def refund(
     context: typer.Context,
     run_id: RunId,
-    amount: Annotated[str | None, typer.Option(metavar="CREDITS", help="Default: all of its charge.")] = None,
+    amount: Annotated[
+        str | None, typer.Option(metavar="CREDITS", help="How much. Default: all of its charge")
+    ] = None,
     note: Note = None,
 ) -> None:
     """Give back a job's charge, or a part of it."""
@@ -81,7 +83,10 @@ def correct(
     context: typer.Context,
     run_id: RunId,
     assignments: Annotated[
-        list[str], typer.Option("--set", metavar="COLUMN=VALUE", help="With no value, the column is NULL.")
+        list[str],
+        typer.Option(
+            "--set", metavar="COLUMN=VALUE", help="With no value, the column is NULL. It can be repeated."
+        ),
     ],
 ) -> None:
     """Change a job. One that waits is judged again, and one that was charged is adjusted."""

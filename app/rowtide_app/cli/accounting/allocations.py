@@ -45,7 +45,11 @@ def thaw(context: typer.Context, name: Name) -> None:
     _change(context, name, lambda _: {"frozen": False})
 
 
-def extend(context: typer.Context, name: Name, to: Annotated[str, typer.Argument(metavar="DATE")]) -> None:
+def extend(
+    context: typer.Context,
+    name: Name,
+    to: Annotated[str, typer.Argument(metavar="DATE", help="Its new last day.")],
+) -> None:
     """Make it end later. Credits that have expired come back."""
     day = values.read("DATE", values.last_day, to)
 

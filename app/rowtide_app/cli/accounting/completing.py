@@ -64,7 +64,7 @@ async def _rate(centre: Centre, row: Row, given: Row) -> list[str]:
         return []
     if since < today:
         return [f"This reprices past jobs that started from {since}, by adjustments in the ledger."]
-    return [f"It is for jobs that start from {since}. An earlier --since would reprice past jobs."]
+    return [f"It is for jobs that start from {since}. An earlier --from would reprice past jobs."]
 
 
 async def _allocation(centre: Centre, row: Row, given: Row) -> list[str]:

@@ -10,8 +10,8 @@ from rowtide_agents.accounting.centre import Centre
 from rowtide_app.cli.accounting import names
 from rowtide_app.cli.accounting.completing import complete
 from rowtide_app.cli.accounting.kinds import ALLOCATION, MEMBER, RATE, Kind, Row
-from rowtide_app.cli.accounting.showing import trimmed, warn
-from rowtide_app.cli.common import counted, say, spelt
+from rowtide_app.cli.accounting.showing import trimmed
+from rowtide_app.cli.common import counted, say, spelt, warn
 from rowtide_schemas.errors import suggestion
 
 _ENFORCED = {

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.accounting.reports import End, Only, Project, Start
+from rowtide_app.cli.accounting.reports import End, Machine, Project, Start
 from rowtide_app.cli.common import counted, say
 
 
@@ -15,7 +15,7 @@ def register(app: typer.Typer) -> None:
 
 def export(
     context: typer.Context,
-    machine: Only = None,
+    machine: Machine = None,
     project: Project = None,
     start: Start = None,
     end: End = None,

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from rowtide.errors import InputError
-from rowtide_app.cli.accounting.admission import duration_of
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.common import Format, counted, say
+from rowtide_app.cli.common import Format, UsageError, counted, duration, say, warn
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.directives import Directives
@@ -21,6 +19,7 @@ _DIGITS = 6
 class SharesFormat(StrEnum):
     table = "table"
     csv = "csv"
+    json = "json"
     jsonl = "jsonl"
     slurm = "slurm"
     pbs = "pbs"
@@ -30,13 +29,14 @@ class SharesFormat(StrEnum):
 class NodesFormat(StrEnum):
     table = "table"
     csv = "csv"
+    json = "json"
     jsonl = "jsonl"
     slurm = "slurm"
     pbs = "pbs"
     torque = "torque"
 
 
-Machine = Annotated[str | None, typer.Option(help="Default: all")]
+Machine = Annotated[str | None, typer.Option(metavar="NAME", help="Only this machine.")]
 _FORMAT = typer.Option("--format", case_sensitive=False, help="Rows, or what a scheduler loads.")
 
 
@@ -48,16 +48,16 @@ def register(app: typer.Typer) -> None:
 def show_fair_share(
     context: typer.Context,
     machine: Machine = None,
-    half_life: Annotated[str, typer.Option(help="Usage this old counts half.")] = "7d",
+    half_life: Annotated[str, typer.Option(metavar="DURATION", help="Usage this old counts half.")] = "7d",
     format: Annotated[SharesFormat, _FORMAT] = SharesFormat.table,
 ) -> None:
     """Print each project's share, recent usage and fair-share factor."""
     from rowtide_agents.accounting.directives import for_shares
     from rowtide_agents.accounting.fair_share import Share, fair_share
 
-    decay = duration_of("--half-life", half_life)
+    decay = duration("--half-life", half_life)
     shares, warnings = run(context, lambda centre: fair_share(centre, machine, decay))
-    _warn(warnings)
+    warn(warnings)
     if format in Format.__members__:
         _print_rows(Share._fields, shares, Format(format))
     else:
@@ -67,9 +67,15 @@ def show_fair_share(
 def show_quarantine(
     context: typer.Context,
     machine: Machine = None,
-    since: Annotated[str, typer.Option(help="Judge the jobs that ended in this time, or after it.")] = "3d",
-    min_failures: Annotated[int, typer.Option(min=2, help="The fewest failed jobs on a node.")] = 3,
-    min_users: Annotated[int, typer.Option(min=2, help="The fewest users whose jobs those are.")] = 3,
+    since: Annotated[
+        str, typer.Option(metavar="DURATION", help="Judge the jobs that ended in this time, or after it.")
+    ] = "3d",
+    min_failures: Annotated[
+        int, typer.Option(min=2, metavar="N", help="The fewest failed jobs on a node.")
+    ] = 3,
+    min_users: Annotated[
+        int, typer.Option(min=2, metavar="N", help="The fewest users whose jobs those are.")
+    ] = 3,
     format: Annotated[NodesFormat, _FORMAT] = NodesFormat.table,
 ) -> None:
     """Print the nodes on which jobs fail markedly more than on the others. It changes nothing."""
@@ -77,10 +83,10 @@ def show_quarantine(
     from rowtide_agents.accounting.quarantine import Suspect, quarantine
 
     if format not in Format.__members__ and not machine:
-        raise InputError(f"--format {format} needs --machine, since two machines may name their nodes alike.")
+        raise UsageError(f"--format {format} needs --machine, since two machines may name their nodes alike.")
     least = {"min_failures": min_failures, "min_users": min_users}
     suspects, nodes, warnings = run(context, lambda centre: quarantine(centre, machine, since, **least))
-    _warn(warnings)
+    warn(warnings)
     if format in Format.__members__:
         _print_rows(Suspect._fields, suspects, Format(format))
     else:
@@ -91,20 +97,13 @@ def show_quarantine(
         say("No job that ended in that time has both a state and a list of hosts.")
 
 
-def _warn(warnings: Sequence[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}")
-
-
 def _print_rows(columns: Sequence[str], rows: Sequence[NamedTuple], format: Format) -> None:
-    from rowtide_app.cli.printing import printer
+    from rowtide_app.cli.printing import print_rows
 
     cells = ([round(value, _DIGITS) if isinstance(value, float) else value for value in row] for row in rows)
-    printer(format, columns).print([dict(zip(columns, each, strict=True)) for each in cells])
+    print_rows([dict(zip(columns, each, strict=True)) for each in cells], columns, format)
 
 
 def _print_directives(directives: "Directives", scheduler: str) -> None:
-    _warn(
-        [f"Left out {name!r}, which cannot be named safely to {scheduler}." for name in directives.left_out]
-    )
+    warn([f"Left out {name!r}, which cannot be named safely to {scheduler}." for name in directives.left_out])
     sys.stdout.writelines(f"{line}\n" for line in directives.lines)

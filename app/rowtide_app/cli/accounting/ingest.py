@@ -23,11 +23,14 @@ def register(app: typer.Typer) -> None:
 def ingest(
     context: typer.Context,
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files, folders, or - for standard input.")
+        list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for standard input.")
     ],
     machine: Annotated[str, typer.Option(metavar="NAME", help="Where the jobs ran.")],
     format: Annotated[
-        str | None, typer.Option(help="pbs, sacct, swf, loadleveler or xml. Default: by the content")
+        str | None,
+        typer.Option(
+            metavar="FORMAT", help="One of pbs, sacct, swf, loadleveler and xml. Default: by the content"
+        ),
     ] = None,
     columns: Annotated[
         str | None,

@@ -95,7 +95,7 @@ USER = Kind(
         Field(
             "role",
             "--role ROLE",
-            "user; staff, who may charge any project; or auditor, who sees them all.",
+            "One of user; staff, who may charge any project; or auditor, who sees them all.",
             values.one_of("user", "staff", "auditor"),
         ),
         _ACTIVE,
@@ -119,14 +119,14 @@ MEMBER = Kind(
     "Who may charge each project.",
     [
         Field("project", "PROJECT", "The project.", names="project"),
-        Field("user_name", "USER...", "One user or more.", names="user"),
+        Field("user_name", "USER...", "The user.", names="user"),
         _any("machine", "Where they may charge it."),
     ],
     [
         Field(
             "role",
             "--role ROLE",
-            "member, or pi, who sees all its usage and that of its subprojects.",
+            "Either member, or pi, who sees all its usage and that of its subprojects.",
             values.one_of("member", "pi"),
         )
     ],
@@ -137,13 +137,16 @@ RATE = Kind(
     "What resources cost.",
     [
         Field(
-            "resource", "RESOURCE", "cpu, gpu, memory or disk.", values.one_of("cpu", "gpu", "memory", "disk")
+            "resource",
+            "RESOURCE",
+            "One of cpu, gpu, memory and disk.",
+            values.one_of("cpu", "gpu", "memory", "disk"),
         ),
         _any("machine", "Where it applies."),
         _any("queue", "Where it applies."),
         Field(
             "since",
-            "--since DATE",
+            "--from DATE",
             "It is for jobs that start from this day. An earlier day reprices past jobs.",
             values.first_day,
             "today",
@@ -158,7 +161,7 @@ ALLOCATION = Kind(
     [
         Field("project", "--project NAME", "Whose it is.", names="project"),
         Field("amount", "--amount CREDITS", "Its credits, besides any that grant adds.", values.credits),
-        Field("period", "--period PERIOD", "A year, a quarter or a month, as in 2027-Q1.", period),
+        Field("period", "--period DATE", "A year, a quarter or a month, as in 2027-Q1.", period),
         Field("starts_on", "--from DATE", "Its first day. Default: today", values.first_day),
         Field("ends_on", "--to DATE", "Its last day.", values.last_day),
         _any("machine", "Where it may be spent.")._replace(default=None),
@@ -172,7 +175,7 @@ RULE = Kind(
     "Checks that a job must pass to be charged.",
     _named("The rule."),
     [
-        Field("condition", "--sql CONDITION", "What must be true of a job, as in: processors <= 512", str),
+        Field("condition", "--sql CONDITION", "What must be true of a job, as in processors <= 512.", str),
         Field(
             "plugin", "--python MODULE:FUNCTION", "A function in the folder ROWTIDE_PLUGINS.", values.plugin
         ),

@@ -8,19 +8,23 @@ import typer
 
 from rowtide.errors import SettingsError
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.common import Format, FormatOption, counted, say
+from rowtide_app.cli.common import Format, FormatOption, UsageError, counted, group, say, warn
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.directory import Outcome
 
-ldap = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Exchange users and members with LDAP.")
+ldap = group("Exchange users and members with LDAP.")
 
-Url = Annotated[str, typer.Argument(metavar="URL", help="ldaps://HOST, or ldap://HOST for StartTLS.")]
-UsersBase = Annotated[str, typer.Option(help="The DN under which the users are.")]
-GroupsBase = Annotated[str, typer.Option(help="The DN under which the projects' groups are.")]
-BindDn = Annotated[str | None, typer.Option(help="Who to bind as. Default: nobody")]
-PasswordFile = Annotated[Path | None, typer.Option(help="Holds the password. Default: ROWTIDE_LDAP_PASSWORD")]
-CaFile = Annotated[Path | None, typer.Option(help="The authorities to trust. Default: this machine's")]
+Url = Annotated[str, typer.Argument(metavar="URL", help="Either ldaps://HOST, or ldap://HOST for StartTLS.")]
+UsersBase = Annotated[str, typer.Option(metavar="DN", help="The DN under which the users are.")]
+GroupsBase = Annotated[str, typer.Option(metavar="DN", help="The DN under which the projects' groups are.")]
+BindDn = Annotated[str | None, typer.Option(metavar="DN", help="Who to bind as. Default: nobody")]
+PasswordFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Holds the password. Default: ROWTIDE_LDAP_PASSWORD")
+]
+CaFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The authorities to trust. Default: this machine's")
+]
 NoTls = Annotated[bool, typer.Option("--no-tls", help="Do without TLS, and so without a password.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the changes, and make none.")]
 
@@ -35,8 +39,12 @@ def import_from_ldap(
     url: Url,
     users_base: UsersBase,
     groups_base: GroupsBase,
-    user_filter: Annotated[str | None, typer.Option(help="Only the users that match this.")] = None,
-    group_filter: Annotated[str | None, typer.Option(help="Only the groups that match this.")] = None,
+    user_filter: Annotated[
+        str | None, typer.Option(metavar="FILTER", help="Only the users that match this LDAP filter.")
+    ] = None,
+    group_filter: Annotated[
+        str | None, typer.Option(metavar="FILTER", help="Only the groups that match this LDAP filter.")
+    ] = None,
     bind_dn: BindDn = None,
     password_file: PasswordFile = None,
     ca_file: CaFile = None,
@@ -89,7 +97,7 @@ def _password(file: Path | None, bind_dn: str | None) -> str | None:
     if file is None:
         return os.environ.get("ROWTIDE_LDAP_PASSWORD")
     if not bind_dn:
-        raise SettingsError("--password-file needs --bind-dn.")
+        raise UsageError("--password-file needs --bind-dn.")
     try:
         return file.read_text("utf-8-sig", "surrogateescape").rstrip("\n")
     except OSError as error:
@@ -98,10 +106,9 @@ def _password(file: Path | None, bind_dn: str | None) -> str | None:
 
 def _report(outcome: "Outcome", format: Format, dry_run: bool) -> None:
     from rowtide_agents.accounting.directory import Change
-    from rowtide_app.cli.printing import printer
+    from rowtide_app.cli.printing import print_rows
 
-    if outcome.changes or format is Format.csv:
-        printer(format, Change._fields).print([each._asdict() for each in outcome.changes])
-    for warning in outcome.warnings:
-        say(f"Warning: {warning}")
+    if outcome.changes or format is not Format.table:
+        print_rows((each._asdict() for each in outcome.changes), Change._fields, format)
+    warn(outcome.warnings)
     say(f"{'Would make' if dry_run else 'Made'} {counted(len(outcome.changes), 'change')}.")

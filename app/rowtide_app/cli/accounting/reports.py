@@ -8,8 +8,8 @@ import typer
 
 from rowtide_agents.accounting.groupings import By
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.accounting.showing import Layout, LayoutOption, print_table, rounded, show, warn
-from rowtide_app.cli.common import ExactOption, counted, say
+from rowtide_app.cli.accounting.showing import print_table, rounded, show
+from rowtide_app.cli.common import Format, FormatOption, counted, say, warn
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre
@@ -20,9 +20,13 @@ Start = Annotated[
     str | None,
     typer.Option("--from", metavar="DATE", help="From this day, month, quarter or year, as in 2027-03."),
 ]
-End = Annotated[str | None, typer.Option("--to", metavar="DATE", help="Up to the end of this one.")]
-Project = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one, with its subprojects.")]
-Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")]
+End = Annotated[
+    str | None,
+    typer.Option("--to", metavar="DATE", help="Up to the end of this day, month, quarter or year."),
+]
+Project = Annotated[str | None, typer.Option(metavar="NAME", help="Only this project, with its subprojects.")]
+Machine = Annotated[str | None, typer.Option(metavar="NAME", help="Only this machine.")]
+User = Annotated[str | None, typer.Option(metavar="NAME", help="Only this user.")]
 
 _NO_NAME = "(none)"
 _OUTLOOKS = {"lasts": "not before its end", "used up": "has run out"}
@@ -36,15 +40,15 @@ def register(app: typer.Typer) -> None:
 def report(
     context: typer.Context,
     by: Annotated[
-        list[By] | None, typer.Option(case_sensitive=False, help="It can be repeated. Default: project")
+        list[By] | None,
+        typer.Option(case_sensitive=False, help="What has a row. It can be repeated. Default: project"),
     ] = None,
     start: Start = None,
     end: End = None,
     project: Project = None,
-    user: Only = None,
-    machine: Only = None,
-    format: LayoutOption = Layout.table,
-    exact: ExactOption = False,
+    user: User = None,
+    machine: Machine = None,
+    format: FormatOption = Format.table,
 ) -> None:
     """Jobs, hours and charges. A job counts on the day in UTC when it ended."""
     groups = list(dict.fromkeys(by or [By.project]))
@@ -55,11 +59,11 @@ def report(
         result = await usage(
             centre, groups, start=start, end=end, project=project, user=user, machine=machine
         )
-        if format is Layout.table:
+        if format is Format.table:
             warn(result.warnings)
             _print_usage(list(result), [each.column for each in groups])
         else:
-            show(result, format, exact=exact)
+            show(result, format)
         if not result:
             is_narrowed = any(each is not None for each in (start, end, project, user, machine))
             typo = await _typo(centre, project=project, user=user, machine=machine)
@@ -105,11 +109,14 @@ async def _warn_of_suspense(centre: "Centre") -> None:
 def balances(
     context: typer.Context,
     project: Project = None,
-    machine: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that pay for it.")] = None,
+    machine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only those that pay for this machine.")
+    ] = None,
     current: Annotated[bool, typer.Option("--current", help="Leave out those that are over.")] = False,
-    days: Annotated[int, typer.Option(help="Over which the burn rate is taken, up to today.")] = 30,
-    format: LayoutOption = Layout.table,
-    exact: ExactOption = False,
+    days: Annotated[
+        int, typer.Option(metavar="N", help="Take the burn rate over this many days, up to today.")
+    ] = 30,
+    format: FormatOption = Format.table,
 ) -> None:
     """Each allocation's balance, burn rate and run-out date."""
 
@@ -117,11 +124,11 @@ def balances(
         from rowtide_agents.accounting import reports
 
         result = await reports.balances(centre, project=project, machine=machine, current=current, days=days)
-        if format is Layout.table:
+        if format is Format.table:
             warn(result.warnings)
             _print_balances(list(result))
         else:
-            show(result, format, exact=exact)
+            show(result, format)
         if typo := await _typo(centre, project=None if result else project, machine=machine):
             say(typo)
         elif not result:

@@ -10,23 +10,26 @@ import typer
 from rowtide_app.cli.accounting import allocations, values
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.kinds import ALLOCATION, KINDS, Field, Kind, Row
-from rowtide_app.cli.accounting.showing import Layout, LayoutOption, show
-from rowtide_app.cli.common import ExactOption, say
+from rowtide_app.cli.accounting.showing import show
+from rowtide_app.cli.common import Format, FormatOption, group, say
 
 
 def register(app: typer.Typer) -> None:
     for kind in KINDS:
-        group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=kind.help)
+        commands, noun = group(kind.help), kind.noun
         every = [*kind.key, *kind.fields]
-        group.command("add", help="Add one, unless it exists.")(_taking(every, partial(_write, kind, True)))
-        group.command("set", help="Add or change one. What you leave out is kept, and '' clears an option.")(
-            _taking(every, partial(_write, kind, False))
+        one = f"{'an' if kind is ALLOCATION else 'a'} {noun}"
+        commands.command("add", help=f"Add {one}, unless it exists.")(
+            _taking(every, partial(_write, kind, True))
         )
-        group.command("list", help="List them.")(_listing(kind))
-        group.command("remove", help="Remove one.")(_taking(kind.key, partial(_remove, kind)))
+        commands.command(
+            "set", help=f"Add or change {one}. What you leave out is kept, and '' clears an option."
+        )(_taking(every, partial(_write, kind, False)))
+        commands.command("list", help=f"List the {noun}s.")(_listing(kind))
+        commands.command("remove", help=f"Remove {one}.")(_taking(kind.key, partial(_remove, kind)))
         if kind is ALLOCATION:
-            allocations.register(group)
-        app.add_typer(group, name=kind.noun)
+            allocations.register(commands)
+        app.add_typer(commands, name=noun)
 
 
 def _taking(fields: Sequence[Field], act: Callable[[typer.Context, Row], None]) -> Callable[..., None]:
@@ -45,11 +48,12 @@ def _taking(fields: Sequence[Field], act: Callable[[typer.Context, Row], None]) 
 
 def _parameter(field: Field) -> Parameter:
     kind: Any = list[str] if field.is_repeated else bool if "/" in field.flag else str
+    help = field.help + " It can be repeated." * field.is_repeated
     if field.is_argument:
-        argument = typer.Argument(metavar=field.label, help=field.help)
+        argument = typer.Argument(metavar=field.flag, help=help)
         return Parameter(field.column, Parameter.KEYWORD_ONLY, annotation=Annotated[kind, argument])
     metavar = field.label.removesuffix("...").partition(" ")[2] or None
-    option = typer.Option(field.flag, metavar=metavar, help=field.help)
+    option = typer.Option(field.flag, metavar=metavar, help=help)
     return Parameter(
         field.column, Parameter.KEYWORD_ONLY, default=field.default, annotation=Annotated[kind | None, option]
     )
@@ -90,12 +94,10 @@ def _remove(kind: Kind, context: typer.Context, given: Row) -> None:
 
 
 def _listing(kind: Kind) -> Callable[..., None]:
-    def command(
-        context: typer.Context, format: LayoutOption = Layout.table, exact: ExactOption = False
-    ) -> None:
+    def command(context: typer.Context, format: FormatOption = Format.table) -> None:
         order = ", ".join(field.column for field in kind.key)
         result = run(context, lambda centre: centre.db.latest(f"FROM {kind.table} ORDER BY {order}"))
-        show(result, format, exact=exact)
+        show(result, format)
         if not result:
             say(f"There are no {kind.noun}s. Add one with rowtide accounting {kind.noun} add.")
 

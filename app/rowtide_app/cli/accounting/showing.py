@@ -1,58 +1,33 @@
 """How the accounting commands print: tables for people, and exact values for programs."""
 
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from rowtide_app.cli.common import Format, say, spelt
+from rowtide_app.cli.common import Format, spelt, warn
 
 if TYPE_CHECKING:
     from rowtide import Result
 
 
-class Layout(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    jsonl = "jsonl"
-
-
-LayoutOption = Annotated[Layout, typer.Option("--format", case_sensitive=False, help="How rows are printed.")]
-
-
-def show(result: "Result", layout: Layout, *, exact: bool = False) -> None:
+def show(result: "Result", format: Format) -> None:
     from rowtide_app.cli.printing import print_result
-    from rowtide_app.formats import as_json
 
-    if layout in (Layout.csv, Layout.jsonl):
-        print_result(result, Format(layout), exact=exact)
-        return
-    warn(result.warnings)
-    if layout is Layout.table:
+    if format is Format.table:
+        warn(result.warnings)
         print_table([{name: trimmed(value) for name, value in row.items()} for row in result])
-        return
-    sys.stdout.write("[")
-    sys.stdout.writelines(f"{',' * bool(place)}\n{as_json(row)}" for place, row in enumerate(result))
-    print("\n]")
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}")
+    else:
+        print_result(result, format)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """A column that no row fills is left out."""
-    from rowtide_app.cli.printing import ReadablePrinter
+    from rowtide_app.cli.printing import print_rows
 
     if rows:
         columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-        ReadablePrinter(columns).print([{name: row[name] for name in columns} for row in rows])
-        sys.stdout.flush()
+        filled = ({name: row[name] for name in columns} for row in rows)
+        print_rows(filled, columns, Format.table, readable=True)
 
 
 def trimmed(value: Any) -> Any:

@@ -8,8 +8,8 @@ import typer
 from rowtide.errors import Error, NotFound
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.reports import End, Start
-from rowtide_app.cli.accounting.showing import Layout, LayoutOption, in_credits, print_table, show, warn
-from rowtide_app.cli.common import ExactOption, counted, say, spelt
+from rowtide_app.cli.accounting.showing import in_credits, print_table, show
+from rowtide_app.cli.common import Format, FormatOption, counted, say, spelt, warn
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre
@@ -22,7 +22,9 @@ class Activity(StrEnum):
     charging = "charging"
 
 
-ActivityArgument = Annotated[Activity, typer.Argument(case_sensitive=False)]
+ActivityArgument = Annotated[
+    Activity, typer.Argument(case_sensitive=False, help="Reading logs, or charging jobs.")
+]
 _MEANWHILE = {
     Activity.collection: "Logs are not read, and reading goes on from where it stopped.",
     Activity.charging: "Jobs are still collected, and are charged when it resumes.",
@@ -64,7 +66,9 @@ def resume(context: typer.Context, activity: ActivityArgument) -> None:
 
 def status(
     context: typer.Context,
-    format: Annotated[Literal["table", "json"], typer.Option(case_sensitive=False)] = "table",
+    format: Annotated[
+        Literal["table", "json"], typer.Option(case_sensitive=False, help="How it is printed.")
+    ] = "table",
 ) -> None:
     """What is charged, what waits and why, and what is paused. Checks that the ledger sums to zero."""
     from rowtide_app.formats import as_json
@@ -126,12 +130,13 @@ def _print_status(facts: dict[str, Any]) -> None:
 
 def statement(
     context: typer.Context,
-    allocation: Annotated[str, typer.Argument(metavar="ALLOCATION")],
+    allocation: Annotated[str, typer.Argument(metavar="ALLOCATION", help="Its name.")],
     start: Start = None,
     end: End = None,
-    last: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only this many, the newest.")] = None,
-    format: LayoutOption = Layout.table,
-    exact: ExactOption = False,
+    last: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Only this many, the newest.")
+    ] = None,
+    format: FormatOption = Format.table,
 ) -> None:
     """An allocation's entries in the ledger. Each has the balance after it."""
 
@@ -142,7 +147,7 @@ def statement(
         if typo := await doubt(centre, "allocation", allocation):
             raise NotFound(typo)
         entries = await oversight.statement(centre, allocation, start=start, end=end, last=last)
-        show(entries, format, exact=exact)
+        show(entries, format)
         if not entries:
             say(f"{allocation} has no entries{' in that period' if start or end else ''}.")
 

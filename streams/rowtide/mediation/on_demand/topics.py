@@ -1,13 +1,13 @@
 """The two topics that carry questions and answers, so that neither end need be able to reach the other."""
 
-import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 from rowtide.arrays import binary
 from rowtide.engine import Engine
-from rowtide.errors import FormatTooNew, TopicGone
+from rowtide.errors import TopicGone
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, Partition, Records, Topic, TopicSpec
 from rowtide.mediation.on_demand.messages import LONGEST_SECONDS, Piece
 
@@ -59,19 +59,13 @@ class Topics:
             await self._append(found.answers_to(piece.question), [piece.question], piece.model_dump())
 
     async def _append(self, partition: Partition, keys: Sequence[str], content: Mapping[str, Any]) -> None:
-        value = json.dumps({"format": FORMAT, **content}).encode()
+        value = dump_versioned(content, FORMAT)
         records = Records(partition, binary([value] * len(keys)), binary([key.encode() for key in keys]))
         await self._log.append([records], atomic=False)
 
 
 def parse(value: bytes) -> dict[str, Any]:
-    stored: dict[str, Any] = json.loads(value)
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A message of an on-demand producer has format {stored['format']}, "
-            f"and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return stored
+    return load_versioned("A message of an on-demand producer", value, FORMAT)
 
 
 async def clear_old(engine: Engine) -> None:
