@@ -87,6 +87,7 @@ SAVED = {
     "wide.csv": ("name\tcost\né\t1\n", "utf-16"),
     "array.json": ('[\n{"name": "a", "cost": {"n": 1}}\n]', None),
     "lines.json": ('{"name": "a"}\n\n{"name": 2, "cost": 0.1}', None),
+    "one line.xml": ("<all><p name='a'><cost>1</cost></p><p name='b'/></all>", None),
 }
 
 
@@ -162,10 +163,13 @@ async def test_a_dropped_column_does_not_come_back_by_itself(db, engine, folder)
     assert await rows(db, "FROM s") == [(1,), (2,)]
 
 
-async def test_xml_is_not_followed_as_rows(db, engine, folder):
-    append(path := folder / "a.xml", "<a><p id='1'/><p id='2'/></a>".encode("utf-16"))
-    age(path)
-    await follow(db, path, ", encoding = 'utf-16'")
+async def test_a_file_that_cannot_give_rows_is_not_taken_for_lines(db, engine, folder):
+    append(folder / "a.json", b'[{"id": 1},]')
+    with pytest.raises(rowtide.Error, match=r"a\.json line 1 is not valid JSON.* Create the table s first"):
+        await follow(db, folder)
+    await follow(db, log := folder / "app.log")
+    append(log, "one\ntwo\n".encode("utf-16"))
+    age(log)
     await catch_up(engine)
     assert await rows(db, "FROM s") == []
-    assert ["cannot be followed" in reason for reason in (await suspended(db)).values()] == [True]
+    assert ["not UTF-8 text" in reason for reason in (await suspended(db)).values()] == [True]

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import io
+import lzma
 import os
 import threading
 import tracemalloc
@@ -21,8 +23,23 @@ TABLE = {"id": "BIGINT", "site": "TEXT"}
 
 
 @pytest.mark.parametrize("name", ["jobs.csv.gz", "JOBS.CSV.GZ", "jobs.csv", "jobs.txt"])
-def test_gzip_is_known_by_its_content(read, name):
-    assert read(gzip.compress(TEXT.encode()), name).rows == ROWS
+@pytest.mark.parametrize("packing", [gzip, bz2, lzma])
+def test_compression_is_known_by_its_content(read, name, packing):
+    packed = packing.compress(TEXT.encode())
+    assert read(packed, name).rows == ROWS
+    with pytest.raises(InputError, match="cut short or damaged"):
+        read(packed[:-9], name)
+
+
+def test_an_upload_may_only_be_gzipped():
+    with pytest.raises(InputError, match="body is compressed in a way that is not read here"):
+        InputFile(io.BytesIO(lzma.compress(TEXT.encode())))
+
+
+def test_parquet_whose_text_is_not_unicode_is_damaged(read):
+    pq.write_table(pa.table({"site": pa.array([b"Z\xfcrich"]).view(pa.string())}), "jobs.parquet")
+    with pytest.raises(InputError, match="damaged"):
+        read.paths(["jobs.parquet"])
 
 
 def test_the_format_option_outranks_the_extension(read):

@@ -40,7 +40,7 @@ def test_the_manual_has_the_columns_that_it_says(xml):
         ('<all><p id="1" name="Ada"/><!-- and --><p name="Ben" id="2"/></all>', ROWS),
         ("<all><name>Ada</name><name/></all>", [{"id": None, "name": "Ada"}, {"id": None, "name": None}]),
         (
-            f'\n<?xml version="1.0" encoding="utf-16"?>\n<!DOCTYPE all SYSTEM "no.dtd"><all>{ADA}{BEN}</all>',
+            f'<?xml version="1.0"?>\n<!DOCTYPE all SYSTEM "no.dtd"><all by="&amp;&#33;>">{ADA}{BEN}</all>',
             ROWS,
         ),
         (
@@ -94,10 +94,20 @@ def test_values_are_spelt_as_in_csv_and_a_bad_one_has_its_line(xml):
     assert (outcome.rows, outcome.refused) == ([{"x": 1234.5, "day": date(2024, 3, 25)}], [(5, "x")])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "ISO-8859-1", "Shift_JIS"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "ISO-8859-1", "cp1252"])
 def test_a_file_says_its_own_encoding(xml, encoding):
-    text = f'<?xml version="1.0" encoding="{encoding}"?><all><p sign="§"/></all>'
+    text = f'<?xml version="1.0" encoding="{encoding.removesuffix("-sig")}"?><all><p sign="§"/></all>'
     assert xml(gzip.compress(text.encode(encoding))).rows == [{"sign": "§"}]
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved"), [("Shift_JIS",) * 2, ("utf-16", "utf-8"), ("utf-8", "cp1252"), ("rot13", "utf-8")]
+)
+def test_an_encoding_that_is_rare_or_wrongly_declared_must_be_named(xml, declared, saved):
+    content = f'<?xml version="1.0" encoding="{declared}"?><all><p sign="§"/></all>'.encode(saved)
+    with pytest.raises(InputError, match="--encoding"):
+        xml(content)
+    assert xml(content, encoding=saved).rows == [{"sign": "§"}]
 
 
 def test_it_is_known_by_its_content(read):

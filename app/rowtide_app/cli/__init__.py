@@ -64,18 +64,18 @@ def choose_target(
         typer.Option(
             envvar="ROWTIDE_URL",
             metavar="URL",
-            help="A folder, kafka://host:9092 or https://host:8470. Default: ./rowtide-data",
+            help="A folder, kafka://host:9092 or https://host:8470. Default: ROWTIDE_URL, or ./rowtide-data",
         ),
     ] = None,
     database: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where bare table names are. Default: main")
+        str | None,
+        typer.Option(metavar="NAME", help="Where bare table names are. Default: ROWTIDE_DATABASE, or main"),
     ] = None,
     token_file: Annotated[
         Path | None,
         typer.Option(
-            envvar="ROWTIDE_TOKEN_FILE",
             metavar="FILE",
-            help="Holds the token for a server. Default: ROWTIDE_TOKEN",
+            help="Holds the token for a server. Default: ROWTIDE_TOKEN_FILE or ROWTIDE_TOKEN",
         ),
     ] = None,
     account: Annotated[

@@ -13,6 +13,7 @@ import typer
 
 import rowtide
 from rowtide.errors import SettingsError
+from rowtide.token_file import read_token
 
 if TYPE_CHECKING:
     from rowtide.settings import Settings
@@ -31,25 +32,18 @@ class Target(NamedTuple):
 
     def settings(self) -> dict[str, str | None]:
         """For whatever connects by itself."""
-        return {"url": self.url, "database": self.database, "account": self.account, "token": self.token()}
+        token_file = self.token_file and str(self.token_file)
+        return {"url": self.url, "database": self.database, "account": self.account, "token_file": token_file}
 
     def token(self) -> str | None:
         """None leaves it to ROWTIDE_TOKEN. It is never an argument, which any user could see with ps."""
-        if self.token_file is None:
-            return None
-        try:
-            token = self.token_file.read_text(errors="replace").strip()
-        except OSError as error:
-            raise SettingsError(f"Cannot read the token in {self.token_file}: {error.strerror}.") from None
-        if not re.fullmatch(r"[!-~]+", token):
-            raise SettingsError(f"{self.token_file} must hold a token, and nothing else.")
-        return token
+        return read_token(self.token_file)
 
     def log_settings(self, who: str) -> "Settings":
         """For a command that cannot work through a server."""
         from rowtide.settings import Settings
 
-        settings = Settings.load(url=self.url, database=self.database)
+        settings = Settings.load(url=self.url, database=self.database, token="")
         if settings.url.lower().startswith(("http://", "https://")):
             raise SettingsError(
                 f"{who} needs the log itself, not a server's URL. Give --url a folder or kafka://host:9092."

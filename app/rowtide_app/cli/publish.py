@@ -53,7 +53,7 @@ def publish(
         str | None, typer.Option(metavar="NAME", help="The XML element that is a row.")
     ] = None,
 ) -> None:
-    """Publish CSV, TSV, JSON, JSON Lines, XML, Parquet or Avro files, gzipped or not."""
+    """Publish CSV, TSV, JSON, JSON Lines, XML, Parquet or Avro files, compressed or not."""
     from rowtide_app.cli.loading import Shape, load_files
     from rowtide_connectors.files import FileOptions
 

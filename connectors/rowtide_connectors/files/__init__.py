@@ -1,4 +1,4 @@
-"""Files as rows to publish: CSV, TSV, JSON, JSON Lines, XML, Parquet and Avro, gzipped or not."""
+"""Files as rows to publish: CSV, TSV, JSON, JSON Lines, XML, Parquet and Avro, compressed or not."""
 
 from rowtide_connectors.files.inference import infer_columns
 from rowtide_connectors.files.input_file import InputFile

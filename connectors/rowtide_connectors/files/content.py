@@ -1,4 +1,4 @@
-"""The bytes of a file or pipe, unzipped, and readable any number of times."""
+"""The bytes of a file or pipe, unpacked, and readable any number of times."""
 
 import gzip
 import io
@@ -6,15 +6,13 @@ import os
 import shutil
 import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from rowtide.errors import InputError
-
-_GZIP_MAGIC = b"\x1f\x8b"
+from rowtide_connectors.files.packing import DAMAGE, unpacker
 
 
 class Content:
@@ -30,7 +28,9 @@ class Content:
             raise InputError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from error
         self._modified = os.fstat(self._stored.fileno()).st_mtime_ns if isinstance(path, str) else None
         self.size = self._stored.seek(0, io.SEEK_END)
-        self._gzipped = self.read_at(0, len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        unpack = unpacker(self.read_at(0, 16))
+        # An open file may be a stranger's upload, and xz lets a file choose how much memory it takes.
+        self._unpack = unpack if isinstance(path, str) or unpack is gzip.open else None
 
     def close(self) -> None:
         self._stored.close()
@@ -51,17 +51,17 @@ class Content:
         """A binary file that starts at the first byte, whatever other passes are under way."""
         try:
             with io.BufferedReader(_Cursor(self)) as stored:
-                yield gzip.GzipFile(fileobj=stored) if self._gzipped else stored
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                yield self._unpack(stored) if self._unpack else stored
+        except DAMAGE as error:
+            if isinstance(error, OSError) and error.errno:
+                raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
             raise self.damaged(error) from error
-        except OSError as error:
-            raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from error
 
     @contextmanager
     def random_access(self) -> Iterator[Any]:
-        """Like `stream`, for a reader that jumps about, which gzip does slowly."""
+        """Like `stream`, for a reader that jumps about, which an unpacker does slowly."""
         with self.stream() as stream, ExitStack() as spools:
-            yield spools.enter_context(_spool(stream)) if self._gzipped else stream
+            yield spools.enter_context(_spool(stream)) if self._unpack else stream
 
     def damaged(self, cause: Exception) -> InputError:
         detail = str(cause).partition("\n")[0].rstrip(". ") or "it ends too soon"

@@ -4,7 +4,7 @@ The standard `csv` module cannot tell padding around a cell from spaces inside i
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rowtide_connectors.files.text import split_lines
@@ -48,7 +48,10 @@ class Dialect:
         """Matches, in RE2, text with no padding, no misplaced quote and no line end in a cell."""
 
     def records(self, text: str, first_line: int) -> Iterator[Record]:
-        lines = enumerate(split_lines(text), first_line)
+        return self.records_of(split_lines(text), first_line)
+
+    def records_of(self, whole_lines: Iterable[str], first_line: int) -> Iterator[Record]:
+        lines = enumerate(whole_lines, first_line)
         for number, line in lines:
             if '"' not in line:
                 cells = line.rstrip("\r\n").split(self.separator)

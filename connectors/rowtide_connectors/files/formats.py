@@ -6,23 +6,24 @@ from pathlib import PurePath
 from rowtide.errors import InputError
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.options import FileOptions
+from rowtide_connectors.files.packing import SUFFIXES
 from rowtide_connectors.files.text import LONGEST, not_text, open_text, read_start
 
-EXTENSIONS = {
+_EXTENSIONS = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".json": "json",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
+    ".xml": "xml",
     ".parquet": "parquet",
     ".avro": "avro",
 }
-"""Those whose files can also be followed as they grow."""
 SIGNATURES = {"parquet": b"PAR1", "avro": b"Obj\x01"}
 UNSUPPORTED = {
     rb"PK\x03\x04": "a workbook or zip archive. Save it as CSV, or unpack it",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
-    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": "compressed, but not by gzip. Unpack it first",
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": "compressed in a way that is not read here. Unpack it first",
     rb"(?s).{257}ustar[\0 ]": "a tar archive. Unpack it first",
 }
 _OBJECT_PER_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
@@ -33,8 +34,7 @@ _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!--|!DOCTYPE|[\w:.-]+(\s+[\w:.-]+
 
 
 def format_named(file_name: str) -> str | None:
-    extension = PurePath(file_name.lower().removesuffix(".gz")).suffix
-    return "xml" if extension == ".xml" else EXTENSIONS.get(extension)
+    return _EXTENSIONS.get(PurePath(re.sub(rf"{SUFFIXES}\Z", "", file_name.lower())).suffix)
 
 
 def find_format(content: Content, options: FileOptions) -> str:

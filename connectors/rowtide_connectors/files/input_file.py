@@ -68,7 +68,7 @@ class InputFile:
         """Yield every row, with its values in the plain form that this schema's types take."""
         headings: list[str] = []
         is_empty = True
-        for batch in self._with_progress(self._shaped_for(schema)):
+        for batch in self._with_progress(self.shaped_for(schema)):
             if isinstance(batch.rows, pa.RecordBatch):
                 headings = batch.rows.schema.names
             if batch.numbers or batch.unreadable:
@@ -80,7 +80,7 @@ class InputFile:
     def batches_for(self, columns: Columns, where: Predicate) -> Iterator[InputBatch]:
         """Like `input_batches`, but other columns may be left out, and so may rows that are not wanted."""
         is_parquet = self.format == "parquet"
-        batches = read_parquet(self._content, columns, where) if is_parquet else self._shaped_for(columns)
+        batches = read_parquet(self._content, columns, where) if is_parquet else self.shaped_for(columns)
         return (self.plain(batch, columns) for batch in batches)
 
     def plain(self, batch: InputBatch, schema: Columns) -> InputBatch:
@@ -132,8 +132,8 @@ class InputFile:
     def _outline(self) -> Outline | None:
         return take_outline(self._content, self._options)
 
-    def _shaped_for(self, columns: Columns) -> Iterator[InputBatch]:
-        """XML cannot say that an element which comes once is a list of one."""
+    def shaped_for(self, columns: Columns) -> Iterator[InputBatch]:
+        """Like `batches`. XML cannot say that an element which comes once is a list of one."""
 
         def is_list(name: str) -> bool:
             return (column := columns.find(name)) is not None and column.field.type.kind is Kind.LIST

@@ -18,10 +18,15 @@ class FileOptions:
     """How to read a file. Whatever is None is worked out from the file."""
 
     format: str | None = None
+    """One of csv, tsv, json, jsonl, xml, parquet and avro."""
     delimiter: str | None = None
+    """The character between the cells of a CSV file, or `tab`."""
     encoding: str | None = None
+    """The text encoding, if it is not UTF-8."""
     date_order: str | None = None
+    """`dmy` or `mdy`, for dates such as 01/02/2026."""
     decimal: str | None = None
+    """`point` or `comma`, for numbers such as 1.234."""
     element: str | None = None
     """The XML element that is a row, after any of its parents, as in `patients/patient`."""
 

@@ -36,6 +36,7 @@ def read_parquet(
             group = file.metadata.row_group(index)
             size = min(_MOST_ROWS, 1 + _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
             for rows in file.iter_batches(size, [index], read if wanted else None, use_threads=False):
+                rows.validate(full=True)  # Reading does not check that text is UTF-8.
                 yield InputBatch(
                     rows.select(read).rename_columns([names[own] for own in read]),
                     range(first, first + len(rows)),

@@ -1,6 +1,5 @@
 """An XML file as a stream of elements and text. No entity is expanded, and nothing outside it is read."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,15 +8,17 @@ from xml.parsers import expat
 
 from rowtide.errors import InputError
 from rowtide_connectors.files.content import Content
-from rowtide_connectors.files.options import is_character_set
-from rowtide_connectors.files.text import LONGEST, count_lines, open_text, read_start
+from rowtide_connectors.files.text import LONGEST, open_text
 
 _CHUNK = 2**16
-_DECLARATION = re.compile(r"\s*<\?xml\s[^>]*\?>")
-_ENCODING = re.compile(rb"""\s*<\?xml\s[^>]*?encoding\s*=\s*["']([-\w.]+)""")
-# Unless a file stands alone, expat drops an unknown entity from an attribute without a word.
-_STANDING_ALONE = '<?xml version="1.0" standalone="yes"?>'
 _ABOUT_THE_FILE = re.compile(r"xmlns\Z|xmlns:|xsi:")
+_TAG = re.compile(rb"""(?:[^>"']++|"[^"]*+"|'[^']*+')*+""")
+_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)")
+_OF_ENCODING = {
+    expat.errors.XML_ERROR_INVALID_TOKEN,
+    expat.errors.XML_ERROR_INCORRECT_ENCODING,
+    expat.errors.XML_ERROR_UNKNOWN_ENCODING,
+}
 
 
 class Flaw(Exception):
@@ -36,18 +37,36 @@ class Handler(Protocol):
 
 def parse(content: Content, encoding: str | None, handler: Handler) -> Iterator[None]:
     """Pauses after each piece of the file, so that what the handler has gathered can be taken."""
-    parser = expat.ParserCreate()
+
+    def start(name: str, attributes: dict[str, str]) -> None:
+        if attributes and has_dtd:
+            _require_no_entity(parser.GetInputContext() or b"")
+        handler.start(
+            local_name(name), attributes and _local_attributes(attributes), parser.CurrentLineNumber
+        )
+
+    def note_dtd() -> int:
+        nonlocal has_dtd
+        return (has_dtd := True)
+
+    has_dtd = False
+    parser = expat.ParserCreate(encoding and "utf-8")
     parser.buffer_text = True
-    parser.StartElementHandler = lambda name, attributes: handler.start(
-        local_name(name), attributes and _local_attributes(attributes), parser.CurrentLineNumber
-    )
+    parser.NotStandaloneHandler = note_dtd
+    parser.SkippedEntityHandler = _refuse_reference
+    parser.StartElementHandler = start
     parser.CharacterDataHandler = handler.text
     parser.EndElementHandler = lambda _: handler.end()
     parser.EntityDeclHandler = _refuse_entity
     fed = parsed = 0
     try:
         for chunk in _chunks(content, encoding):
-            parser.Parse(chunk, False)
+            try:
+                parser.Parse(chunk, False)
+            except (LookupError, ValueError):
+                if parser.ErrorCode != expat.errors.codes[expat.errors.XML_ERROR_UNKNOWN_ENCODING]:
+                    raise
+                raise Flaw("it declares an encoding that is read only if --encoding names it") from None
             fed, parsed = fed + len(chunk), max(parsed, parser.CurrentByteIndex)
             if fed - parsed > 4 * LONGEST:
                 raise Flaw("a tag or a comment is longer than 4 MB. Close it, or shorten it")
@@ -62,9 +81,11 @@ def parse(content: Content, encoding: str | None, handler: Handler) -> Iterator[
     except Flaw as flaw:
         raise InputError(f"{content.name} line {parser.CurrentLineNumber}: {flaw}.") from None
     except expat.ExpatError as error:
+        cause = expat.ErrorString(error.code)
+        other = "encoding with --encoding" if cause in _OF_ENCODING else "format with --format"
         raise InputError(
-            f"{content.name} line {error.lineno} is not valid XML: {expat.ErrorString(error.code)}. "
-            "Correct it, or name the right format with --format."
+            f"{content.name} line {error.lineno} is not valid XML: {cause}. "
+            f"Correct it, or name the right {other}."
         ) from None
 
 
@@ -87,21 +108,18 @@ def _refuse_entity(name: str, *_: object) -> NoReturn:
     raise Flaw(f"it declares the entity {name[:40]}, and entities are not expanded. Write its text in place")
 
 
+def _refuse_reference(*_: object) -> NoReturn:
+    raise Flaw("it uses an undefined entity, and no DTD is read. Write its text in place")
+
+
+def _require_no_entity(from_tag_on: bytes) -> None:
+    """Where a DTD might define it, expat drops one from an attribute without a word. UTF-16 has the NULs."""
+    if (tag := _TAG.match(from_tag_on)) and _ENTITY.search(tag[0].replace(b"\0", b"")):
+        _refuse_reference()
+
+
 def _chunks(content: Content, encoding: str | None) -> Iterator[bytes]:
-    """In UTF-8, and with every line at its own number."""
-    with open_text(content, encoding or _own_encoding(content)) as text:
-        start = read_start(text, _CHUNK)
-        length = declared.end() if (declared := _DECLARATION.match(start)) else 0
-        yield (_STANDING_ALONE + "\n" * count_lines(start[:length]) + start[length:]).encode()
-        while chunk := text.read(_CHUNK):
-            yield chunk.encode()
-
-
-def _own_encoding(content: Content) -> str | None:
-    with content.stream() as stream:
-        start = stream.read(512)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    name = declared[1].decode() if (declared := _ENCODING.match(start)) else ""
-    # A program that builds its XML in memory says UTF-16, and then saves it as UTF-8.
-    return name if name and is_character_set(name) and not name.lower().startswith("utf") else None
+    """Unless an encoding is named, expat reads the one that the file declares."""
+    with open_text(content, encoding) if encoding else content.stream() as stream:
+        while chunk := stream.read(_CHUNK):
+            yield chunk.encode() if isinstance(chunk, str) else chunk

@@ -1,11 +1,9 @@
 """Fits each file's rows to the table, and the table to them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from rowtide.connectors import (
-    Shape,
-)
+from rowtide.connectors import ConnectorError, Shape
 from rowtide.errors import InputError
 from rowtide.inputs import InputBatch
 from rowtide_connectors.files import InputFile, infer_columns
@@ -13,8 +11,8 @@ from rowtide_connectors.files.survey import Survey
 from rowtide_connectors.following.follower import Tail
 from rowtide_connectors.following.listing import Found, is_one_file
 from rowtide_connectors.following.opened import Damaged, Moved, Opened, opened
-from rowtide_connectors.following.options import FollowingOptions, stopping_the_source
-from rowtide_connectors.following.parsing import LINE_COLUMNS, WHOLE, TextParser, format_of
+from rowtide_connectors.following.options import FollowingOptions, stopping_the_source, worded
+from rowtide_connectors.following.parsing import LINE_COLUMNS, WHOLE, TextParser, format_of, is_wide
 from rowtide_connectors.following.reading import from_the_start, text_batches, whole_batches
 from rowtide_connectors.following.table import Table
 
@@ -28,20 +26,31 @@ class Intake:
         self._table = table
         self._surveys: dict[int, tuple[int, Survey | None]] = {}
 
-    def sample(self, files: Sequence[Found]) -> None:
-        """A new table's columns come from the newest files. Of any table, the filters learn the names."""
+    def sample(self, files: Sequence[Found]) -> str | None:
+        """A new table's columns come from the newest files. Of any table, the filters learn the names.
+
+        Returns why a file that should have rows gave no columns, if one did not.
+        """
+        flaw = None
         with ExitStack() as stack, stopping_the_source():
             samples = []
             for found in files[-_FILES_SAMPLED:]:
-                with suppress(Moved, Damaged, InputError):
+                try:
                     file = stack.enter_context(opened(found))
                     if (format_ := self._format(file)) != "lines":
                         whole = stack.enter_context(self._as_a_whole(file, format_, is_finished=True))
                         self._table.chosen(next(whole.batches(), InputBatch([], [])))
                         if self._table.grows and (whole.declared_columns() or whole.survey().names):
                             samples.append(whole)
+                        else:
+                            flaw = f"{found.path} has no rows to take columns from."
+                except InputError as error:
+                    flaw = worded(error)
+                except (Moved, Damaged):
+                    pass
             if samples:
                 self._table.add(infer_columns(samples))
+        return flaw
 
     def rows(self, tail: Tail) -> Iterator[Shape | InputBatch]:
         file, table = tail.file, self._table
@@ -60,7 +69,7 @@ class Intake:
             size, whole.surveyed = self._surveys.pop(file.found.inode, (0, None))
             if file.size > 2 * size or format_ == WHOLE or not tail.bookmark.offset:
                 size, whole.surveyed = file.size, None
-            for batch in whole_batches(tail, whole) if format_ == WHOLE else by_lines:
+            for batch in whole_batches(tail, whole, table.schema) if format_ == WHOLE else by_lines:
                 with stopping_the_source():
                     if table.grows and table.lacks(batch):
                         size, whole.surveyed = file.size, whole.surveyed if size == file.size else None
@@ -74,6 +83,10 @@ class Intake:
     def _format(self, file: Opened) -> str:
         names = {column.name.lower() for column in self._table.columns}
         if self._options.format == "lines" or (not self._options.format and names >= LINE_COLUMNS.keys()):
+            if is_wide(self._reading):
+                raise ConnectorError(
+                    f"Lines cannot be followed in {self._options.encoding}. Have them written in UTF-8."
+                )
             return "lines"
         return format_of(file, self._reading, None if self._table.grows or "line" in names else "csv")
 

@@ -1,21 +1,15 @@
 """What a file holds, unpacked, by which it is known again under any name."""
 
-import bz2
-import gzip
 import io
-import lzma
 import os
-import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
+from rowtide_connectors.files.packing import DAMAGE, unpacker
 from rowtide_connectors.following.listing import Found
 
 START_BYTES = 2**16
-_UNPACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 
 
 class Moved(Exception):
@@ -29,8 +23,7 @@ class Damaged(Exception):
 class Opened:
     def __init__(self, found: Found, stored: io.FileIO) -> None:
         self.found = found
-        signature = stored.read(16)
-        unpack = next((each for pattern, each in _UNPACKERS.items() if re.match(pattern, signature)), None)
+        unpack = unpacker(stored.read(16))
         self.is_packed = unpack is not None
         stored.seek(0)
         self.stream = unpack(stored) if unpack else stored
@@ -58,7 +51,7 @@ class Opened:
     def _unpacking(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except DAMAGE as error:
             if getattr(error, "errno", None):
                 raise
             raise Damaged(str(error)) from None

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePath
 
 import pyarrow as pa
 
 from rowtide.errors import InputError
 from rowtide.inputs import InputBatch, Unreadable
-from rowtide_connectors.files import FileOptions
+from rowtide_connectors.files import FileOptions, formats
 from rowtide_connectors.files.csv_header import Header, find_header
 from rowtide_connectors.files.csv_rows import BlockReader
-from rowtide_connectors.files.formats import EXTENSIONS, SIGNATURES, UNSUPPORTED
+from rowtide_connectors.files.formats import SIGNATURES, UNSUPPORTED
 from rowtide_connectors.files.json_rows import json_lines_batch
-from rowtide_connectors.files.text import Block, split_lines
+from rowtide_connectors.files.text import Block, not_text, split_lines
 from rowtide_connectors.following.follower import LONGEST_BYTES, Lines
 from rowtide_connectors.following.listing import unrotated
 from rowtide_connectors.following.opened import Opened
@@ -25,18 +24,27 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _OBJECT_A_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\{[^\r\n]*\}[ \t]*[\r\n]")
 _OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _TOTALS = re.compile(r'"?(grand )?(total|sum)', re.IGNORECASE)
+_REREADS = 4
 _NOT_LINES = [*UNSUPPORTED, rb"PAR1[\0-\x15]", SIGNATURES["avro"]]
 
 
 def format_named(name: str) -> str | None:
-    return EXTENSIONS.get(PurePath(unrotated(name).lower()).suffix)
+    return formats.format_named(unrotated(name))
+
+
+def is_wide(options: FileOptions) -> bool:
+    """Whether lines cannot be found without decoding from the start, as in UTF-16."""
+    return b"\n".decode(options.encoding or "utf-8", "replace") != "\n"
 
 
 def format_of(file: Opened, options: FileOptions, otherwise: str | None) -> str:
     """`WHOLE` is any that cannot be read from the middle."""
     named = options.format or format_named(file.found.path.name)
-    is_wide = b"\n".decode(options.encoding or "utf-8", "replace") != "\n"
-    if named in SIGNATURES or is_wide or any(re.match(each, file.start) for each in _NOT_LINES):
+    if (
+        named in (*SIGNATURES, "xml")
+        or is_wide(options)
+        or any(re.match(each, file.start) for each in _NOT_LINES)
+    ):
         return WHOLE
     if named in ("json", "jsonl"):
         is_array = file.start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"[")
@@ -54,6 +62,8 @@ class TextParser:
 
     def parse(self, lines: Lines) -> tuple[InputBatch, Lines]:
         """And the lines that it has used. Those of an unfinished record come again, with more."""
+        if b"\0" in self._start[:4]:
+            raise not_text(self._name, self._options.encoding, "it starts with NUL bytes")
         if lines.excess:
             return self._refused(lines, "it is longer than 1 MB"), lines
         text = self._decoded(lines.content, is_start=lines.first == 1)
@@ -111,24 +121,33 @@ class TextParser:
         return replace(batch, unreadable=sorted([*batch.unreadable, *bad])), lines
 
     def _flaws(self, header: Header, block: Block) -> Iterator[tuple[Unreadable, range]]:
-        """Up to the first stray quote, after which the records are not what they seem."""
-        for record in header.dialect.records(block.text, block.first_line):
-            parts = list(split_lines(record.text))
+        """A line with a stray quote is left out, and the records begin again below it.
+
+        Should that take too much rereading, each further record must keep to one line.
+        """
+        lines = list(split_lines(block.text))
+        at, patience = 0, _REREADS * len(lines) + 10_000
+        while at < len(lines):
+            reach = range(at, len(lines) if patience > 0 else at + 1)
+            record = next(header.dialect.records_of(map(lines.__getitem__, reach), block.first_line + at))
+            count = len(list(split_lines(record.text)))
             is_undecoded = _UNDECODED.search(record.text)
             is_hopeless = (
                 block.is_last
                 or is_undecoded
+                or at + count < len(lines)
                 or len(record.text.encode(errors="replace")) >= LONGEST_BYTES // 2
             )
-            if is_hopeless if record.is_open else not record.cells and len(parts) > 1:
+            if is_hopeless if record.is_open else not record.cells and count > 1:
                 reason = 'a quote is not closed; close it, or double it as ""'
+                patience, count = patience - count, 1
                 yield (
-                    Unreadable(record.line, self._encoded(parts[0]), reason),
+                    Unreadable(record.line, self._encoded(lines[at]), reason),
                     range(record.line, record.line + 1),
                 )
-                return
-            if is_undecoded:
-                yield self._undecoded(record.line, record.text), range(record.line, record.line + len(parts))
+            elif is_undecoded:
+                yield self._undecoded(record.line, record.text), range(record.line, record.line + count)
+            at += count
 
     def _header(self) -> Header:
         end = max(self._start.rfind(b"\n"), self._start.rfind(b"\r")) + 1
@@ -136,7 +155,10 @@ class TextParser:
         return find_header(self._name, start, self._options.separator, "\t" if self._format == "tsv" else ",")
 
     def _decoded(self, content: bytes, *, is_start: bool) -> str:
-        return content.decode(self._encoding, "surrogateescape").removeprefix("\ufeff" * is_start)
+        try:
+            return content.decode(self._encoding, "surrogateescape").removeprefix("\ufeff" * is_start)
+        except UnicodeError as error:  # Some encodings have faults that no one byte stands for.
+            raise not_text(self._name, self._encoding, str(error)) from None
 
     def _encoded(self, line: str) -> bytes:
         return line.rstrip("\r\n").encode(self._encoding, "surrogateescape")

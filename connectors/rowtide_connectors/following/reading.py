@@ -4,9 +4,9 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from rowtide.errors import InputError
 from rowtide.inputs import InputBatch
 from rowtide_connectors.files import FileOptions, InputFile
+from rowtide_connectors.files.plain import Columns
 from rowtide_connectors.following.bookmarks import Bookmark
 from rowtide_connectors.following.follower import Tail
 from rowtide_connectors.following.opened import Opened
@@ -46,13 +46,17 @@ def from_the_start(file: Opened, format_: str, options: FileOptions, *, is_finis
     return Parsed(str(file.found.path), format_, options, batches)
 
 
-def whole_batches(tail: Tail, whole: InputFile) -> Iterator[InputBatch]:
+def whole_batches(tail: Tail, whole: InputFile, columns: Columns) -> Iterator[InputBatch]:
     """None is given unless all can be read."""
-    if whole.format == "xml":
-        # Its rows are numbered by their lines, which they may share.
-        raise InputError(f"{whole.name} is XML, which cannot be followed. Publish it instead.")
     whole.survey()
-    for batch in whole.batches():
+    first = 1
+    for batch in whole.shaped_for(columns):
+        if whole.format == "xml":
+            # Its rows may share a line, so that is no measure of what has been taken.
+            batch = replace(
+                batch, numbers=range(first, first + len(batch.numbers)), place=f"{whole.name} row"
+            )
+            first += len(batch.numbers)
         taken = tail.bookmark.taken
         skipped = sum(number <= taken for number in batch.numbers)
         unreadable = [each for each in batch.unreadable if each.number > taken]

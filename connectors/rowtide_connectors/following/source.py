@@ -14,7 +14,7 @@ from rowtide.connectors import (
     Shape,
     Source,
 )
-from rowtide.errors import InputError
+from rowtide.errors import FormatTooNew, InputError
 from rowtide.inputs import InputBatch, Unreadable
 from rowtide_connectors.following.follower import Follower, Tail
 from rowtide_connectors.following.intake import Intake
@@ -29,6 +29,11 @@ _POSITION = "1"
 _POLL_SECONDS = 0.1
 
 
+def _require_known(position: str | None) -> None:
+    if position not in (None, _POSITION):
+        raise FormatTooNew("A later Rowtide has noted how far these files are read. Upgrade this one.")
+
+
 class FileSource(Source):
     Options = FollowingOptions
     lag_unit = "bytes"
@@ -41,18 +46,20 @@ class FileSource(Source):
     def discover(self) -> Sequence[Shape]:
         table, path = self._table, self.options.path
         self.context.wants(table.name)
-        self._intake.sample(files := listed(path))
+        flaw = self._intake.sample(files := listed(path))
         if not table.columns:
             is_unknown = path.is_dir() and not files
-            if (self.options.format or format_named(path.name) or ("" if is_unknown else "lines")) != "lines":
+            expected = self.options.format or format_named(path.name) or ("" if is_unknown else "lines")
+            if flaw or expected != "lines":
                 raise ConnectorError(
-                    f"{path} has no rows to take columns from. Create the table {table.name} first, "
-                    "or give format = 'lines'."
+                    f"{flaw or f'{path} has no rows to take columns from.'} "
+                    f"Create the table {table.name} first, or give format = 'lines'."
                 )
             table.columns = [Column.from_sql(*each) for each in LINE_COLUMNS.items()]
         return [table.shape()]
 
     def read(self, position: str | None) -> Iterator[Event]:
+        _require_known(position)
         if not self._table.columns:
             self.discover()
         yield self._table.shape()
@@ -71,6 +78,7 @@ class FileSource(Source):
                 time.sleep(_POLL_SECONDS)
 
     def backlog(self, position: str | None) -> Backlog:
+        _require_known(position)
         follower = Follower(self.options.path, self.context.notes(), self.options.finished_after)
         return Backlog(sum(follower.unread_bytes()))
 

@@ -1,0 +1,89 @@
+"""Whatever a file holds, reading it gives rows or an error that names the cause."""
+
+import io
+import json
+import os
+import random
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from types import SimpleNamespace
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import rowtide
+from rowtide.connectors import Commit, Input
+from rowtide_connectors.following import FileSource
+from rowtide_connectors.following.options import FollowingOptions
+
+ROWS = [{"id": n, "cost": "1.234,5", "day": "25/03/2024 1:14 PM", "tags": ["a", "é"]} for n in range(3)]
+TABLE = {"id": "INT", "cost": "DECIMAL(9, 2)", "day": "TIMESTAMPTZ", "tags": "TEXT[]"}
+INSERTS = [
+    *(bytes([each]) for each in b'",;\n\r\0\xff{}[]<>&-.# '),
+    *(b"1e9999999", b"9" * 5000, rb"\ud800", b"NaN", b"Total", b"\xef\xbb\xbf", "\u0663\u2028".encode()),
+]
+
+
+def written(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+FIELDS = [{"name": "id", "type": "long"}, {"name": "tags", "type": {"type": "array", "items": "string"}}]
+SAMPLES = {
+    "a.csv": b"Jobs\n\nid;cost;day\n" + b'1;"1.234,5";25/03/2024 1:14 PM\n' * 3,
+    "a.json": json.dumps(ROWS, indent=1).encode(),
+    "a.jsonl": "\n".join(map(json.dumps, ROWS)).encode(),
+    "a.xml": b'<?xml version="1.0" encoding="cp1252"?><all>%s</all>' % (b'<p id="1"><tags>a</tags></p>' * 3),
+    "a.parquet": written(lambda file: pq.write_table(pa.Table.from_pylist(ROWS), file, compression=None)),
+    "a.avro": written(
+        lambda file: fastavro.writer(
+            file, {"type": "record", "name": "r", "fields": FIELDS}, ROWS, sync_marker=b"-" * 16
+        )
+    ),
+}
+
+
+def followed(name, position=None):
+    """The batches that the file source makes of a finished file."""
+    os.utime(name, (0, 0))
+    context = SimpleNamespace(name="s", wants=lambda *_: True, held=lambda _: None, notes=dict)
+    events = FileSource(FollowingOptions(path=Path.cwd()), context).read(position)
+    until_idle = takewhile(lambda event: not isinstance(event, Commit), events)
+    return [event.batch for event in until_idle if isinstance(event, Input)]
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_mutated_file_gives_rows_or_a_refusal(read, name):
+    chance, refusals = random.Random(name), []
+    for _ in range(30):
+        content, at = SAMPLES[name], chance.randrange(len(SAMPLES[name]))
+        content = content[:at] + chance.choice(INSERTS) + content[at + chance.randrange(3) :]
+        for table in (None, TABLE):
+            try:
+                read(content, name, table)
+            except rowtide.InputError as error:
+                refusals.append(str(error))
+        with suppress(rowtide.ConnectorError):
+            followed(name)
+    assert len(refusals) < 60
+    assert [message for message in refusals if name not in message or "\n" in message] == []
+
+
+@pytest.mark.usefixtures("read")
+@pytest.mark.parametrize("stray", ['2,"open\n', 'a","b\n'])
+def test_a_followed_file_full_of_stray_quotes_is_not_read_again_for_each(stray):
+    Path("a.csv").write_text("id,note\n1,first\n" + stray * 10_000 + "3,last\n")
+    batches = followed("a.csv")
+    assert [n for batch in batches for n in batch.numbers] == [2, 10_003]
+    assert sum(len(batch.unreadable) for batch in batches) == 10_000
+
+
+@pytest.mark.usefixtures("read")
+def test_the_bookmarks_of_a_later_release_are_refused():
+    Path("a.csv").write_text("id\n1\n")
+    with pytest.raises(rowtide.FormatTooNew):
+        followed("a.csv", position="2")
