@@ -9,7 +9,7 @@ from rowtide.output import Row
 from rowtide.spelling import plain_json
 
 _FORMULA = re.compile(r"[\t\r]|\s*(?![+-][\d.]*$)[=+\-@]")
-_NEEDS_QUOTES = re.compile(r'^$|[",;\t\r\n]')
+_NEEDS_QUOTES = re.compile(r'^$|^ | $|[",;|\t\r\n]')
 
 
 class CsvLines:

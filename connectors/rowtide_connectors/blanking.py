@@ -1,9 +1,18 @@
-"""Keeps Rowtide's own tokens out of what is recorded."""
+"""Keeps the secrets that are known by their form out of what is recorded."""
 
 import re
 
-_SECRET = re.compile(r"(rowtide_[a-z]{12}_)[0-9a-f]{64}")
+# Each is sought only in text that has its sign, which most lines do not.
+_SECRETS = {
+    "rowtide_": re.compile(r"(rowtide_[a-z]{12}_)[0-9a-f]{64}"),
+    ".eyJ": re.compile(r"(?<![\w-])(eyJ[\w-]++\.eyJ[\w-]++\.)[\w-]++"),
+    "://": re.compile(r"""(://[^\s/:@"']*+:)[^\s/?#@"']++(?=@)"""),
+}
 
 
-def without_tokens(text: str) -> str:
-    return _SECRET.sub(r"\1***", text) if "rowtide_" in text else text
+def without_secrets(text: str) -> str:
+    """Blanks Rowtide's tokens, the signature of an OIDC token, and the password in a URL."""
+    for sign, secret in _SECRETS.items():
+        if sign in text:
+            text = secret.sub(r"\1***", text)
+    return text

@@ -12,12 +12,12 @@ from importlib import import_module
 from typing import Any
 
 from rowtide.settings import Settings
-from rowtide_connectors.blanking import without_tokens
+from rowtide_connectors.blanking import without_secrets
 from rowtide_connectors.spool import courier
 from rowtide_connectors.spool.outbox import Outbox
 from rowtide_connectors.spool.pieces import Row
 from rowtide_connectors.spool.spool import Spool
-from rowtide_connectors.wrapped import wrappers_settings
+from rowtide_connectors.wrapped import with_token, wrappers_settings
 from rowtide_schemas import builtin
 
 __all__ = ["Handler"]
@@ -34,7 +34,10 @@ _exiting = threading.Event()
 
 
 class Handler(logging.Handler):
-    """Never waits for the network, and never raises. `settings` are those of `rowtide.connect`."""
+    """Publishes log records to monitor.logs. Logging never waits for the network, and never raises.
+
+    `url` and `settings` are those of `rowtide.connect`. With no `url`, it follows the job's wrapper.
+    """
 
     def __init__(
         self, url: str | os.PathLike[str] | None = None, level: int | str = logging.NOTSET, **settings: Any
@@ -43,7 +46,7 @@ class Handler(logging.Handler):
             given = {name: value for name, value in settings.items() if value is not None}
             settings = wrappers_settings() | given
             url = settings.pop("url", None)
-        self._spool = Spool(Settings.load(url=url and os.fspath(url), **settings))
+        self._spool = Spool(Settings.load(url=url and os.fspath(url), **with_token(settings)))
         self._journal: _Journal | None = _Journal(self._spool)
         super().__init__(level)
         _handlers.add(self)
@@ -147,7 +150,7 @@ def _row(created: float, level: str, logger: str, message: str) -> Row:
 
 def _text(value: object, limit: int = _MAX_CHARACTERS) -> str:
     try:
-        text = without_tokens(str(value))
+        text = without_secrets(str(value))
     except Exception:
         text = object.__repr__(value)
     if len(text) > limit:

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from rowtide.errors import SettingsError
+from rowtide.token_file import read_token
 from rowtide_connectors.messages import say
 
 _VARIABLE = "ROWTIDE_JOB_TARGET"
@@ -23,9 +25,15 @@ def variables_for(url: str | None, token_file: Path | None, account: str | None)
 def wrappers_settings() -> dict[str, Any]:
     """Empty outside a wrapped job."""
     settings: dict[str, Any] = json.loads(os.environ.get(_VARIABLE) or "{}")
-    if file := settings.pop("token_file", None):
-        try:
-            settings["token"] = Path(file).read_text(errors="replace").strip()
-        except OSError as error:
-            say(f"Cannot read the token in {file}: {error.strerror}.")
     return settings
+
+
+def with_token(settings: dict[str, Any]) -> dict[str, Any]:
+    """A job runs even if its token cannot be had. Its rows then wait, and go under no other account."""
+    if settings.get("token") is not None:
+        return settings
+    try:
+        return settings | {"token": read_token(settings.get("token_file"))}
+    except SettingsError as error:
+        say(str(error))
+        return settings | {"token": ""}

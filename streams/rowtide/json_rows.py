@@ -23,7 +23,7 @@ def json_objects(rows: pa.RecordBatch) -> list[str]:
 
 def json_cells(field: pa.Field, column: pa.Array) -> list[str]:
     """Each value as JSON. One call for a whole column is several times faster than one for each row."""
-    if pa.types.is_nested(field.type):
+    if pa.types.is_nested(field.type) or not len(column):
         return [*map(compact_json, plain_json(to_python(field, column)))]
     values = _times(column) if field.type == TIMESTAMP else None
     values = values or to_python(field, column)

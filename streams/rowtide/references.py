@@ -13,7 +13,7 @@ def resolved(setting: str, whose: str) -> str:
     kind, _, name = setting.partition(":")
     try:
         if kind == "file":
-            return Path(name).read_text().strip()
+            return Path(name).read_text("utf-8-sig").strip()
         return os.environ[name] if kind == "env" else setting
     except KeyError:
         raise SettingsError(

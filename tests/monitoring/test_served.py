@@ -1,5 +1,6 @@
 """Jobs that publish through a server, as accounts that see only their own rows."""
 
+import json
 import logging
 import signal
 import subprocess
@@ -72,8 +73,10 @@ def test_what_jobs_leave_in_an_outage_is_sent_later_and_only_by_their_accounts(s
         server.start()
     assert (done.returncode, done.stdout, full.returncode, full.stdout) == (5, b"ben\n", 0, b"1\n2\n3\n")
     assert b"rowtide spool send" in done.stderr
-    assert f"since {server.url} did not answer".encode() in done.stderr
+    assert f"since {server.url} could not be reached".encode() in done.stderr
     assert b"Rows lost: 3, since the spool" in full.stderr
+    waiting = map(json.loads, ben.spool("list", "--format", "jsonl").stdout.splitlines())
+    assert {each["account"] for each in waiting if each["table"] == "monitor.jobs"} == {None, "cat"}
     stored = b"".join(
         bytes(path) + (path.read_bytes() if path.is_file() else b"") for path in spool_dir.rglob("*")
     )
@@ -133,8 +136,13 @@ def test_the_handler_ignores_what_its_own_requests_log(server, caplog):
     assert fay.rows("SELECT owner, message FROM monitor.logs") == [("fay", "mine")]
 
 
-def test_rows_left_by_a_wrong_token_are_sent_when_their_folder_is_named(server, tmp_path):
-    folder = Wrapper(server.url, "mistyped").run("--", "echo", "stranded").stderr.split()[-1].decode()
+def test_rows_left_for_want_of_a_token_are_sent_when_their_folder_is_named(server, tmp_path):
+    stranger, missing = Wrapper(server.url, server.token), ["--token-file", tmp_path / "missing"]
+    command = stranger.command(*missing, "run", "--", "echo", "stranded")
+    done = subprocess.run(command, env=stranger.environment(), capture_output=True, text=True, check=True)
+    assert done.stdout == "stranded\n"
+    assert "Cannot read the token" in done.stderr
+    folder = done.stderr.split()[-1]
     gil = wrapper_for(server, "gil")
     assert b"rowtide spool send FOLDER" in gil.spool("send").stderr
     assert b"No rows of yours wait" in gil.spool("send", tmp_path).stderr

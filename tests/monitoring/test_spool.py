@@ -131,6 +131,38 @@ def test_a_damaged_piece_is_named_and_holds_back_only_its_queue(db, folder, spoo
     assert arrived(db) == [3, 2]
 
 
+@pytest.mark.parametrize("deleted", [1, 2, 3])
+def test_deleting_a_piece_of_a_batch_that_never_arrived_loses_no_other(db, folder, spool, deleted):
+    write(channel := Outbox(spool).channel("main.numbers"), [1, 2, 3])
+    channel.disk.next_batch(channel.last)
+    (channel.disk.folder / str(deleted)).unlink()
+    (channel.disk.folder / "007").touch()
+    assert send(folder).problems == []
+    assert arrived(db) == [n for n in (1, 2, 3) if n != deleted]
+
+
+def test_no_flipped_bit_changes_a_piece_unnoticed():
+    piece = pieces.Piece.of(pieces.Address("url", "origin", "main.numbers"), [b'[{"n":1}]'], 1)
+    stored, outcomes = piece.to_bytes(), set()
+    for bit in range(8 * len(stored)):
+        damaged = bytearray(stored)
+        damaged[bit // 8] ^= 1 << bit % 8
+        try:
+            outcomes.add(pieces.Piece.from_bytes(bytes(damaged), "it"))
+        except rowtide.Error as error:
+            outcomes.add(type(error))
+    assert outcomes == {piece, rowtide.InputError, rowtide.FormatTooNew}
+
+
+def test_a_piece_of_a_later_format_is_kept_and_named(db, folder, spool, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(pieces, "FORMAT", 2)
+        write(channel := Outbox(spool).channel("main.numbers"), [1])
+    [problem] = send(folder).problems
+    assert "written by a later Rowtide" in problem
+    assert channel.disk.numbers() == [1]
+
+
 def test_rows_beyond_the_spools_size_follow_from_memory(db, folder, monkeypatch):
     monkeypatch.setenv("ROWTIDE_SPOOL_SIZE", "10KiB")
     outbox = Outbox(Spool(Settings.load(url=folder)))

@@ -25,7 +25,11 @@ def run(
         list[str] | None, typer.Option("--table", metavar="TABLE", help="Where they go, for each --pattern.")
     ] = None,
 ) -> None:
-    """Run a job, and publish its output, resource use and exit status."""
+    """Run a job, and publish its output, resource use and exit status.
+
+    They go to the tables monitor.jobs, monitor.job_output and monitor.job_samples. See them with:
+    rowtide sql "SELECT job_id, state, exit_code FROM monitor.jobs"
+    """
     from rowtide_connectors import jobs, wrapped
 
     regexes, tables = pattern or [], table or []
@@ -37,4 +41,8 @@ def run(
         raise UsageError(str(error)) from None
     target: Target = context.obj
     variables = wrapped.variables_for(target.url, target.token_file, target.account)
-    jobs.run(jobs.Job(command, jobs.choose_job_id(job_id), patterns, target.settings(), variables))
+    jobs.run(
+        jobs.Job(
+            command, jobs.choose_job_id(job_id), patterns, wrapped.with_token(target.settings()), variables
+        )
+    )

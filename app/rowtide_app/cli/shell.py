@@ -89,7 +89,8 @@ class Shell:
         return not (text.lower() in ("", "quit", "exit") or text.startswith((".", "\\")) or is_complete(text))
 
     def _set(self, command: str, value: str) -> None:
-        value = value.strip()
+        command, value = command.lower(), value.strip()
+        value = value if command in (".since", ".staleness") else value.lower()
         if command == ".kind" and value in list(Kind):
             self._options = self._options._replace(kind=Kind(value))
         elif command == ".format" and value in list(Format):

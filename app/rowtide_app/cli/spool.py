@@ -1,5 +1,6 @@
 """`rowtide spool`"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -13,13 +14,11 @@ app = group("See and send what jobs left unsent.")
 @app.command("list")
 def list_queues(format: FormatOption = Format.table) -> None:
     """List what waits in the spool, for any destination."""
-    from rowtide.results import Result
-    from rowtide_app.cli.printing import print_result
+    from rowtide_app.cli.printing import print_rows
     from rowtide_connectors.spool import leftovers
 
-    rows = [each._asdict() for each in leftovers.waiting()]
-    print_result(
-        Result.of_rows(rows, url="string", table="string", row_count="int64", folder="string"), format
+    print_rows(
+        (each._asdict() for each in leftovers.waiting()), leftovers.Waiting._fields, format, readable=True
     )
 
 
@@ -38,6 +37,8 @@ def send(
     from rowtide_connectors.spool import leftovers
 
     target: Target = context.obj
+    if sys.stderr.isatty():
+        say("Sending. If there is no answer, this goes on trying for a while.")
     published, problems, elsewhere = leftovers.send(
         target.settings(), allow_repeats=allow_repeats, folders=folders or ()
     )

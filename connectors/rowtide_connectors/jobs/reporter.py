@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from rowtide.settings import Settings
-from rowtide_connectors.blanking import without_tokens
+from rowtide_connectors.blanking import without_secrets
 from rowtide_connectors.jobs.job import Exit, Gap, Job, Output
 from rowtide_connectors.jobs.lines import MAX_CHARACTERS, Lines
 from rowtide_connectors.jobs.resources import measure
@@ -88,7 +88,7 @@ class _Record:
         self._job: Row = {
             **self._ids,
             "host": socket.gethostname(),
-            "command": without_tokens(_valid(shlex.join(job.command)))[:MAX_CHARACTERS],
+            "command": without_secrets(_valid(shlex.join(job.command)))[:MAX_CHARACTERS],
             "started_at": _timestamp(started_at),
         }
         self._lines = defaultdict[str, Lines](Lines)
@@ -148,7 +148,7 @@ class _Record:
         return self._missed_lines + self._outbox.lost
 
     def _add_lines(self, stream: str, lines: Sequence[str]) -> None:
-        lines = list(map(without_tokens, lines))
+        lines = list(map(without_secrets, lines))
         shared = {**self._ids, "stream": stream, "written_at": self._written_at.get(stream)}
         numbered = enumerate(lines, self._line_count + 1)
         self._output.add([{**shared, "line": number, "text": text} for number, text in numbered])

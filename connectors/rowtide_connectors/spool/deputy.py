@@ -46,7 +46,7 @@ class Deputy:
 
     def _send(self, timeout: float | None) -> bool:
         settings = self._spool.settings
-        values = dict(settings) | {"spool_dir": self._spool.root}
+        values = dict(settings) | {"spool_dir": self._spool.root, "token_file": None}
         values["token"] = settings.token and settings.token.get_secret_value()
         values["url"] = None if settings.lacks_url else settings.url
         variables = {f"ROWTIDE_{name.upper()}": str(value or "") for name, value in values.items()}

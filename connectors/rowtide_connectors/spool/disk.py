@@ -5,6 +5,7 @@ It takes no locks, which shared file systems often lack. Piece N is the file `N`
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from rowtide.disk import sync
 from rowtide_connectors.spool.pieces import Address, Batch, Piece, batchful
 
 _DRAFT_SECONDS = 86_400
+_NUMBER = re.compile("[1-9][0-9]*")
 
 
 class DiskQueue:
@@ -41,6 +43,9 @@ class DiskQueue:
 
     def address(self) -> Address | None:
         return next((piece.address for piece in self.pieces()), None)
+
+    def oldest_time(self) -> float:
+        return self._path(min(self.numbers(), default=0)).stat().st_mtime
 
     def next_batch(self, last: int) -> Batch | None:
         while numbers := self.numbers():
@@ -78,15 +83,14 @@ class DiskQueue:
                 link.symlink_to(str(first + count - 1))
         last = int(link.readlink().name)
         _sync(self.folder)
-        batch = Batch(first, last, list(self._run(first, last)), self._age(link))
-        if len(batch.pieces) > last - first:
-            return batch
-        if batch.pieces:
-            self.remove(batch)
-        else:
+        if not (head := self._read(first)):
             # The link may have been made after the real one was removed, and so may cover unsent pieces.
             link.unlink()
-        return None
+            return None
+        # A piece is missing if the batch was sent and partly removed, but also if its owner has deleted a
+        # damaged one. So the rest is sent, and the receipt tells which it was.
+        rest = filter(None, map(self._read, range(first + 1, last + 1)))
+        return Batch(first, last, [head, *rest], self._age(link))
 
     def _run(self, first: int, last: int) -> Iterator[Piece]:
         while first <= last and (piece := self._read(first)):
@@ -102,7 +106,7 @@ class DiskQueue:
 
     def numbers(self) -> list[int]:
         try:
-            return sorted(int(path.name) for path in self.folder.iterdir() if path.name.isdecimal())
+            return sorted(int(path.name) for path in self.folder.iterdir() if _NUMBER.fullmatch(path.name))
         except (FileNotFoundError, NotADirectoryError):
             return []
 

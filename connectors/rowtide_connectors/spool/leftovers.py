@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ import rowtide
 from rowtide.settings import Settings
 from rowtide_connectors.messages import say
 from rowtide_connectors.spool.sender import Sender, stops_everything
-from rowtide_connectors.spool.spool import Spool
+from rowtide_connectors.spool.spool import Spool, account_of
 
 
 class Waiting(NamedTuple):
     url: str
+    account: str | None
     table: str
     row_count: int
+    since: datetime
     folder: str
 
 
@@ -29,11 +32,15 @@ class Sent(NamedTuple):
 
 def waiting() -> list[Waiting]:
     found = []
-    for queue in Spool(Settings.load()).all_queues():
+    for queue in Spool(Settings.load(token="")).all_queues():
         try:
             if address := queue.address():
                 rows = sum(piece.rows for piece in queue.pieces())
-                found.append(Waiting(address.url, address.table, rows, str(queue.folder)))
+                since = datetime.fromtimestamp(int(queue.oldest_time()), UTC)
+                account = account_of(queue.folder.parent)
+                found.append(Waiting(address.url, account, address.table, rows, since, str(queue.folder)))
+        except FileNotFoundError:
+            pass  # It has just been sent.
         except rowtide.Error as error:
             say(str(error))
     return found
@@ -53,7 +60,8 @@ async def _send(spool: Spool, allow_repeats: bool, folders: Sequence[Path]) -> S
                 await sender.send(queue)
             except rowtide.Error as error:
                 if stops_everything(error):
-                    raise
+                    problems.append(f"{error} What is not sent still waits.")
+                    break
                 problems.append(f"Rows stay in {queue.folder}: {error}")
             queue.tidy()
     own = {queue.key for queue in [*spool.queues(), *chosen]}

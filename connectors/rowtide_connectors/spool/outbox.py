@@ -85,13 +85,18 @@ class Outbox:
         with suppress(OSError, rowtide.Error):
             waiting = sum(piece.rows for channel in self._channels for piece in channel.disk.pieces())
             if waiting and not self._spool.is_inherited:
-                cause = f", since {self._spool.url} did not answer in time" if self._gave_up else ""
-                say(
-                    f"Rows waiting: {waiting:,}{cause}. To send them, if need be with another URL or token: "
-                    f"rowtide spool send {shlex.quote(str(self._channels[0].disk.folder.parent))}"
-                )
+                say(f"Rows waiting: {waiting:,}{self._how_to_send()}")
         for channel in self._channels:
             channel.disk.tidy()
+
+    def _how_to_send(self) -> str:
+        if self._gave_up:
+            return (
+                f", since {self._spool.url} could not be reached in time. "
+                "The next job sends them, and so does: rowtide spool send"
+            )
+        folder = shlex.quote(str(self._channels[0].disk.folder.parent))
+        return f". To send them, if need be with another URL or token: rowtide spool send {folder}"
 
     def _note_rows(self) -> None:
         if not self._unsaved.is_set():

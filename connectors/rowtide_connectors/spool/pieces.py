@@ -4,6 +4,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -40,20 +41,22 @@ class Piece(NamedTuple):
 
     @classmethod
     def from_bytes(cls, stored: bytes, name: str) -> Self:
-        line, _, content = stored.partition(b"\n")
-        try:
-            header = json.loads(line)
-            if header["format"] > FORMAT:
+        seal, _, sealed = stored.partition(b"\n")
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            found = json.loads(seal)
+            if found["format"] > FORMAT:
                 raise FormatTooNew(f"{name} was written by a later Rowtide. Upgrade this one to send it.")
-            if header["crc32"] == zlib.crc32(content):
+            if found["crc32"] == zlib.crc32(sealed):
+                line, _, content = sealed.partition(b"\n")
+                header = json.loads(line)
                 return cls(Address(**header["address"]), header["rows"], header["size"], content)
-        except (ValueError, KeyError, TypeError):
-            pass
         raise InputError(f"{name} is damaged. Delete it, and the rest can be sent.")
 
     def to_bytes(self) -> bytes:
-        header = {"format": FORMAT, "address": asdict(self.address), "rows": self.rows, "size": self.size}
-        return json.dumps({**header, "crc32": zlib.crc32(self.content)}).encode() + b"\n" + self.content
+        """A line with the format and a checksum of the rest, a line of facts, and the content."""
+        header = {"address": asdict(self.address), "rows": self.rows, "size": self.size}
+        sealed = json.dumps(header).encode() + b"\n" + self.content
+        return json.dumps({"format": FORMAT, "crc32": zlib.crc32(sealed)}).encode() + b"\n" + sealed
 
 
 class Batch(NamedTuple):

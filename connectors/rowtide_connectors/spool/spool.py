@@ -9,25 +9,38 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import platformdirs
 import psutil
 from pydantic import ByteSize, Field
 
 from rowtide.errors import InputError, SettingsError
-from rowtide.settings import FromEnvironment, Settings
+from rowtide.settings import FromEnvironment, Seconds, Settings, Size, shown_size
 from rowtide_connectors.spool.disk import DiskQueue, storage_time
 
-_QUEUE_NAME = re.compile(r"\d+-[0-9a-f]+-\d+-[0-9a-f]+")
+_QUEUE_NAME = re.compile(r"[0-9]+-[0-9a-f]+-[0-9]{1,9}-[0-9a-f]+")
 _BUSY_SECONDS = 60
 _MEASURE_SECONDS = 5
 _BLOCK_BYTES = 4096
 
 
 class SpoolSettings(FromEnvironment):
-    spool_dir: Path = Field(default_factory=lambda: platformdirs.user_state_path("rowtide") / "spool")
-    spool_size: ByteSize = ByteSize(1024**3)
-    spool_wait: float = Field(default=5, ge=0, le=86_400)
+    """Of the job wrapper and the logging handler."""
+
+    spool_dir: Path = Field(
+        default_factory=lambda: platformdirs.user_state_path("rowtide") / "spool",
+        description="Where rows wait to be sent. The default is `~/.local/state/rowtide/spool` on Linux.",
+    )
+    spool_size: Size = Field(
+        default=ByteSize(1024**3), description="The most that the spool holds, compressed."
+    )
+    spool_wait: Seconds = Field(
+        default=5,
+        ge=0,
+        le=86_400,
+        description="How long an exit waits for an answer. While answers keep coming, four times as long.",
+    )
 
 
 class Spool:
@@ -72,25 +85,25 @@ class Spool:
             self._used = sum(_occupied(path) for path in self.root.glob("*/*/*"))
             self._measure_at = time.monotonic() + _MEASURE_SECONDS
         if self._used + size > self.options.spool_size:
-            raise OSError(f"it has reached ROWTIDE_SPOOL_SIZE, {self.options.spool_size.human_readable()}")
+            raise OSError(f"it has reached ROWTIDE_SPOOL_SIZE, {shown_size(self.options.spool_size)}")
         self._used += max(size, _BLOCK_BYTES)
 
     def note_account(self, account: str) -> None:
         """What waits here can then be sent with that account's next token."""
         with suppress(OSError):
             self.prepare()
-            (self._folder / "account").symlink_to(_digest(account))
+            (self._folder / "account").symlink_to(quote(account, safe=""))
 
     def has_other_credentials(self) -> bool:
         return any(_queues_in(folder) for folder in self._same_url() if folder != self._folder)
 
     def queues(self) -> list[DiskQueue]:
         """Those that this credential may send, oldest first."""
-        account = _account_of(self._folder)
+        account = account_of(self._folder)
         folders = [
             folder
             for folder in self._same_url()
-            if folder == self._folder or (account and _account_of(folder) == account)
+            if folder == self._folder or (account and account_of(folder) == account)
         ]
         return sorted(
             (queue for folder in folders for queue in _queues_in(folder)), key=lambda each: each.key
@@ -158,9 +171,10 @@ def _places(queue: DiskQueue) -> tuple[Path, Path]:
     return queue.folder.resolve(), queue.folder.parent.resolve()
 
 
-def _account_of(folder: Path) -> Path | None:
+def account_of(folder: Path) -> str | None:
+    """Whose a credential is, once it has reached the server."""
     link = folder / "account"
-    return link.readlink() if link.is_symlink() else None
+    return unquote(link.readlink().name) if link.is_symlink() else None
 
 
 def _occupied(path: Path) -> int:
