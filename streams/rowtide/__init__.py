@@ -32,6 +32,7 @@ from rowtide.errors import (
     PublishIncomplete,
     PublishRefused,
     QueryError,
+    Refusal,
     RowsForbidden,
     SchemaError,
     ServerUnavailable,
@@ -81,6 +82,7 @@ __all__ = [
     "PublishRefused",
     "Published",
     "QueryError",
+    "Refusal",
     "Request",
     "Result",
     "Retried",
@@ -110,6 +112,10 @@ _LOADED_ON_USE = {
     "Subscription": "rowtide.blocking",
     "connect": "rowtide.blocking",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""Rowtide in asyncio. The blocking API is a thin layer over this one.
+"""Rowtide in asyncio. The blocking API is a thin layer over this one, and describes the arguments.
 
 async with rowtide.aio.connect("./data") as db:
     await db.publish("jobs", rows)
@@ -75,7 +75,10 @@ class _Resource(Generic[Inner]):
         await self.close()
 
     async def close(self) -> None:
-        """If this is cancelled, closing goes on, and closing again or closing the connection waits for it."""
+        """Close it, as leaving an `async with` block does.
+
+        If this is cancelled, closing goes on, and closing again or closing the connection waits for it.
+        """
         self._closed = True
         if self._opened is not None and self in self._siblings:
             self._closing = self._closing or asyncio.create_task(self._opened.close())
@@ -88,7 +91,7 @@ class Producer(_Resource[BufferedProducer]):
     """Publishes rows one at a time, through a bounded buffer. Closing it flushes, or raises."""
 
     async def send(self, row: Any) -> None:
-        """Buffer a row, waiting if the buffer is full. It is taken even if this raises for an earlier row."""
+        """Buffer a row, waiting if the buffer is full."""
         if self._inner.add(row):
             await self.flush()
 
@@ -134,6 +137,7 @@ class Subscription(_Resource[Inbox]):
 
     @property
     def warnings(self) -> list[str]:
+        """What the caller should know about the answer."""
         return list(self._inner.source.warnings)
 
     def __aiter__(self) -> Self:
@@ -190,6 +194,8 @@ async def _open_backend(settings: Settings) -> Backend:
 
 
 class Connection(_Resource[Backend]):
+    """A folder, a Kafka cluster or a server, as one SQL database. `connect` makes it."""
+
     def __init__(self, to: Settings | Backend) -> None:
         super().__init__(lambda: _open_backend(to) if isinstance(to, Settings) else asyncio.sleep(0, to))
         self._children: set[_Resource[Any]] = set()
@@ -216,7 +222,7 @@ class Connection(_Resource[Backend]):
         limit: int | None = None,
         **tolerances: Unpack[Tolerances],
     ) -> Result:
-        """Run statements in turn, and return the last one's result. The keywords apply to SELECTs."""
+        """Run statements in turn, and return the last one's result, with the warnings of all."""
         if kind not in get_args(OneTimeKind):
             raise QueryError(
                 f"kind must be 'latest', 'history' or 'static', not {kind!r}. See also continuous()."
@@ -227,10 +233,12 @@ class Connection(_Resource[Backend]):
         result, tolerance = Result.of_rows(), Tolerance.of(**tolerances)
         await self._registered()
         for statement in statements:
+            earlier = result.warnings
             bindings = bind(parameters, statement.placeholders)
             result = await self._inner.execute(
                 statement, bindings, Options(kind, since_micros(since), limit, tolerance)
             )
+            result.warnings = [*earlier, *result.warnings]
         return result
 
     async def latest(
@@ -258,10 +266,7 @@ class Connection(_Resource[Backend]):
     async def static(
         self, sql: str, parameters: Parameters = None, **tolerances: Unpack[Tolerances]
     ) -> Result:
-        """Ask foreign tables' producers. A copy may answer if it is within `max_staleness`.
-
-        One that is down is an error, unless `allow_partial` asks for a warning instead.
-        """
+        """Ask the producers of foreign tables."""
         return await self._query(sql, parameters, "static", None, tolerances)
 
     async def _query(
@@ -288,10 +293,9 @@ class Connection(_Resource[Backend]):
         resume: str | None = None,
         name: str | None = None,
     ) -> Subscription:
-        """Ask what happens next, from the moment that the subscription is awaited, entered or iterated.
+        """Ask what happens next.
 
-        `since` replays history first. `resume` goes on from a token instead, which remembers its `since`.
-        One with a `name` goes on from its last `ack`, or else from where it first started.
+        It starts when the subscription is awaited, entered or iterated.
         """
         backend, statement = self._inner, parse_one(sql)
         bindings, start = bind(parameters, statement.placeholders), since_micros(since)
@@ -309,6 +313,7 @@ class Connection(_Resource[Backend]):
         return await self.execute("SHOW SUBSCRIPTIONS")
 
     async def drop_subscription(self, name: str) -> None:
+        """Forget a named subscription, and how far it has come."""
         await self.execute(f'DROP SUBSCRIPTION "{subscription_name(name)}"')
 
     async def publish(
@@ -323,9 +328,7 @@ class Connection(_Resource[Backend]):
     ) -> Published:
         """Publish dicts, dataclasses, Arrow, pandas or polars, and return once they are durable.
 
-        One bad row refuses them all, unless `on_error` is "suspend". `create` is a CREATE TABLE statement to
-        run if the table is missing, once the rows are known to fit it. A repeat of an `idempotency_key`
-        publishes nothing, unless it has a higher `sequence`, and is refused if it has other rows.
+        `rows` may also be an async iterable.
         """
         once = Idempotency.of(idempotency_key, sequence)
         if on_error == "refuse" and create is None and (few := few_rows(rows)):
@@ -357,7 +360,7 @@ class Connection(_Resource[Backend]):
         return publication, commit
 
     def producer(self, table: str, *, where: str | None = None, on_error: OnError = "refuse") -> Producer:
-        """A producer for rows that come one at a time. Any row that does not satisfy `where` is refused."""
+        """Open a producer, for rows that come one at a time."""
         backend, name = self._inner, table_name(table, self.database)
         return Producer(
             lambda: BufferedProducer.open(backend, self._announcing(), name, where, on_error), self._children
@@ -371,11 +374,7 @@ class Connection(_Resource[Backend]):
         where: str | None = None,
         timeout: float | str | timedelta = 30,
     ) -> Callable[[Function], OnDemand]:
-        """Decorate a function, which then answers queries of a foreign table.
-
-        It is given a `Request`, and returns or yields anything that `publish` takes. Its rows must satisfy
-        `where`. `name` is the function's own unless given, and `timeout` is how long it may be silent.
-        """
+        """Decorate a function, which then answers queries of a foreign table."""
         backend, of_table = self._inner, table_name(table, self.database)
 
         def decorate(function: Function) -> OnDemand:
@@ -411,5 +410,8 @@ class Connection(_Resource[Backend]):
 
 
 def connect(url: str | os.PathLike[str] | None = None, **settings: Unpack[ConnectOptions]) -> Connection:
-    """Connect to a folder, `kafka://host:9092` or a server. Await the result, or use it with `async with`."""
+    """Connect to a folder, `kafka://host:9092` or a server.
+
+    Await the result, or use it with `async with`.
+    """
     return Connection(Settings.load(url=None if url is None else os.fspath(url), **settings))

@@ -1,4 +1,4 @@
-"""The blocking API. `rowtide.aio` does the work, and documents each call."""
+"""The blocking API, which documents each call. `rowtide.aio` does the work."""
 
 import logging
 import os
@@ -47,6 +47,7 @@ class _Closing:
         self.close()
 
     def close(self) -> None:
+        """Close it, as leaving a `with` block does. Closing again does nothing."""
         if self._loop.usable:
             self._loop.call(self._resource.close())
 
@@ -57,7 +58,10 @@ class Producer(_Closing):
     _resource: aio.Producer
 
     def send(self, row: Any) -> None:
-        """Buffer a row, waiting if the buffer is full. It is taken even if this raises for an earlier row."""
+        """Buffer a row, waiting if the buffer is full.
+
+        A bad row is reported by a later call, as `PublishRefused`. This row is taken even then.
+        """
         self._loop.require_usable()
         if self._resource._inner.add(row):
             self.flush()
@@ -98,7 +102,7 @@ class Subscription(_Closing):
 
     @property
     def token(self) -> str:
-        """Resumes after everything taken so far."""
+        """Resumes after everything taken so far. It can still be read once the subscription is closed."""
         return self._resource.token
 
     @property
@@ -108,6 +112,7 @@ class Subscription(_Closing):
 
     @property
     def warnings(self) -> list[str]:
+        """What the caller should know about the answer."""
         return list(self._inbox.source.warnings)
 
     def __iter__(self) -> Self:
@@ -137,7 +142,7 @@ class Subscription(_Closing):
 
 
 class Connection(_Closing):
-    """Threads may share one."""
+    """A folder, a Kafka cluster or a server, as one SQL database. `connect` makes it."""
 
     _resource: aio.Connection
 
@@ -165,7 +170,12 @@ class Connection(_Closing):
         limit: int | None = None,
         **tolerances: Unpack[Tolerances],
     ) -> Result:
-        """Run statements in turn, and return the last one's result. The keywords apply to SELECTs."""
+        """Run statements in turn, and return the last one's result, with the warnings of all.
+
+        `parameters` is a list for `?` or a dict for `$name`, and needs a single statement. The keywords
+        apply to SELECTs. `kind` says what a bare table name means, `limit` stops after so many rows, and
+        the others are those of `history` and `static`.
+        """
         return self._loop.call(
             self._resource.execute(sql, parameters, kind=kind, since=since, limit=limit, **tolerances)
         )
@@ -178,7 +188,10 @@ class Connection(_Closing):
         since: Since | None = None,
         **tolerances: Unpack[Tolerances],
     ) -> Result:
-        """Ask what is true now: a table has one row for each key."""
+        """Ask what is true now: a table has one row for each key.
+
+        The arguments are those of `history`.
+        """
         return self._loop.call(self._resource.latest(sql, parameters, since=since, **tolerances))
 
     def history(
@@ -189,11 +202,20 @@ class Connection(_Closing):
         since: Since | None = None,
         **tolerances: Unpack[Tolerances],
     ) -> Result:
-        """Ask what has happened: a table has every tuple published to it."""
+        """Ask what has happened: a table has every tuple published to it.
+
+        `parameters` is a list for `?` or a dict for `$name`. `since` keeps only the tuples that recent: a
+        length of time such as "10m", a time such as "2026-03-01 12:00", a timedelta or a datetime.
+        `max_staleness` and `allow_partial` are those of `static`.
+        """
         return self._loop.call(self._resource.history(sql, parameters, since=since, **tolerances))
 
     def static(self, sql: str, parameters: Parameters = None, **tolerances: Unpack[Tolerances]) -> Result:
-        """Ask foreign tables' producers. A copy may answer if it is within `max_staleness`."""
+        """Ask the producers of foreign tables.
+
+        A copy may answer if it is at most `max_staleness` behind, such as "5m". A producer that is down
+        raises `MissingSource`, unless `allow_partial` asks for a warning instead.
+        """
         return self._loop.call(self._resource.static(sql, parameters, **tolerances))
 
     def continuous(
@@ -205,7 +227,11 @@ class Connection(_Closing):
         resume: str | None = None,
         name: str | None = None,
     ) -> Subscription:
-        """Ask what happens next. `since` replays history first, and `resume` goes on from a token instead."""
+        """Ask what happens next.
+
+        `since` replays history first. `resume` goes on from a token instead, which remembers its `since`.
+        One with a `name` goes on from its last `ack`, or else from where it first started.
+        """
         return Subscription(
             self._loop, self._resource.continuous(sql, parameters, since=since, resume=resume, name=name)
         )
@@ -215,6 +241,7 @@ class Connection(_Closing):
         return self._loop.call(self._resource.subscriptions())
 
     def drop_subscription(self, name: str) -> None:
+        """Forget a named subscription, and how far it has come."""
         self._loop.call(self._resource.drop_subscription(name))
 
     def publish(
@@ -227,7 +254,13 @@ class Connection(_Closing):
         idempotency_key: str | None = None,
         sequence: int | None = None,
     ) -> Published:
-        """Publish dicts, dataclasses, Arrow, pandas or polars, and return once they are durable."""
+        """Publish dicts, dataclasses, Arrow, pandas or polars, and return once they are durable.
+
+        One bad row raises `PublishRefused` and nothing is written, unless `on_error` is "suspend", which
+        keeps the bad rows in suspense. `create` is a CREATE TABLE statement to run if the table is missing,
+        once the rows are known to fit it. Within 7 days, a repeat of an `idempotency_key` publishes nothing
+        unless it has a higher `sequence`, and raises `AlreadyExists` if it has other rows.
+        """
         once = Idempotency.of(idempotency_key, sequence)
         if on_error == "refuse" and create is None and (few := few_rows(rows)):
             return self._loop.call(self._resource._publish_few(table, few, once))
@@ -237,7 +270,11 @@ class Connection(_Closing):
         return self._loop.call(commit())
 
     def producer(self, table: str, *, where: str | None = None, on_error: OnError = "refuse") -> Producer:
-        """A producer for rows that come one at a time. Any row that does not satisfy `where` is refused."""
+        """Open a producer, for rows that come one at a time.
+
+        `where` is a promise about every row, and one that breaks it is refused. `on_error` is that of
+        `publish`.
+        """
         return Producer(self._loop, self._resource.producer(table, where=where, on_error=on_error))
 
     def on_demand(
@@ -248,7 +285,11 @@ class Connection(_Closing):
         where: str | None = None,
         timeout: float | str | timedelta = 30,
     ) -> Callable[[Function], OnDemand]:
-        """Decorate a function, which then answers queries of a foreign table."""
+        """Decorate a function, which then answers queries of a foreign table.
+
+        It is given a `Request`, and returns or yields anything that `publish` takes. Its rows must satisfy
+        `where`. `name` is the function's own unless given, and `timeout` is how long it may be silent.
+        """
         decorate = self._resource.on_demand(table, name=name, where=where, timeout=timeout)
 
         async def start(function: Function) -> aio.OnDemand:
@@ -269,6 +310,7 @@ class Connection(_Closing):
         return self._loop.call(work(self._resource))
 
     def close(self) -> None:
+        """Flush and close the producers and subscriptions that are still open, and then the connection."""
         _open_connections.discard(self)
         try:
             super().close()
@@ -277,7 +319,11 @@ class Connection(_Closing):
 
 
 def connect(url: str | os.PathLike[str] | None = None, **settings: Unpack[ConnectOptions]) -> Connection:
-    """Connect to a folder, `kafka://host:9092` or a server. The default is ROWTIDE_URL, or ./rowtide-data."""
+    """Connect to a folder, `kafka://host:9092` or a server.
+
+    Each setting that is left out comes from the environment variable ROWTIDE_<NAME>. Close the
+    connection, or use it in a `with` block. Threads may share it, but a forked process must connect again.
+    """
     return Connection(aio.connect(url, **settings))
 
 

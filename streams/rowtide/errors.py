@@ -110,11 +110,11 @@ class QueryError(Error):
 
 
 class BadToken(Error):
-    """A resume token is malformed, or belongs to another table."""
+    """A subscription's resume token is malformed, or belongs to another table."""
 
 
 class TokenExpired(BadToken):
-    """The tuples after a resume token are gone."""
+    """The tuples after a resume token are gone. An expired access token is `Unauthenticated` instead."""
 
 
 class InputError(Error):
@@ -129,7 +129,9 @@ class Refusal(NamedTuple):
     row: int
     """From 1."""
     column: str | None
+    """The one at fault, if it is only one."""
     reason: str
+    """Why it is refused."""
     content: bytes
     """The row as JSON, or its own bytes if it could not be read."""
     entry_id: str | None = None
@@ -141,7 +143,7 @@ class Refusal(NamedTuple):
 
 
 class PublishRefused(Error):
-    """Rows cannot be published. `row`, `column` and `reason` are those of the first."""
+    """Rows cannot be published. `row`, `column` and `reason` are those of the first of `refusals`."""
 
     def __init__(self, refusals: Sequence[Refusal], outcome: str) -> None:
         super().__init__(refusals, outcome)

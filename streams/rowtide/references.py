@@ -17,7 +17,8 @@ def resolved(setting: str, whose: str) -> str:
         return os.environ[name] if kind == "env" else setting
     except KeyError:
         raise SettingsError(
-            f"{whose} takes a setting from {setting}, and that environment variable is unset here."
+            f"{whose} takes a setting from {setting}, which is unset here, in the process that needs it. "
+            "If that is a server or a worker, start it with the variable set, or use file:/PATH."
         ) from None
     except (OSError, ValueError):
         raise SettingsError(f"{whose} takes a setting from {setting}, which cannot be read here.") from None

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from rowtide import connect
 from tests.cli.commands import PROJECT, Rowtide
 from tests.support import eventually
 
@@ -62,6 +63,15 @@ def test_a_bad_row_refuses_the_file_or_waits_in_suspense(rowtide, tmp_path):
         {"n": 0},
         {"n": 4},
     ]
+
+
+def test_a_script_keeps_the_warnings_of_every_statement(tmp_path):
+    with connect(tmp_path) as db:
+        db.execute(
+            "CREATE TABLE t (n INT); CREATE USER ana; GRANT SELECT ON t TO public; GRANT SELECT ON t TO ana"
+        )
+        [warning] = db.execute("REVOKE SELECT ON t FROM ana; SHOW TABLES").warnings
+    assert "still has SELECT" in warning
 
 
 def test_a_refused_create_leaves_no_table(local):

@@ -85,5 +85,5 @@ def test_a_followed_file_full_of_stray_quotes_is_not_read_again_for_each(stray):
 @pytest.mark.usefixtures("read")
 def test_the_bookmarks_of_a_later_release_are_refused():
     Path("a.csv").write_text("id\n1\n")
-    with pytest.raises(rowtide.FormatTooNew):
+    with pytest.raises(rowtide.FormatTooNew, match="has format 2"):
         followed("a.csv", position="2")

@@ -159,7 +159,7 @@ def test_a_piece_of_a_later_format_is_kept_and_named(db, folder, spool, monkeypa
         later.setattr(pieces, "FORMAT", 2)
         write(channel := Outbox(spool).channel("main.numbers"), [1])
     [problem] = send(folder).problems
-    assert "written by a later Rowtide" in problem
+    assert "has format 2" in problem
     assert channel.disk.numbers() == [1]
 
 

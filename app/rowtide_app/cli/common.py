@@ -32,7 +32,7 @@ class Target(NamedTuple):
 
     def settings(self) -> dict[str, str | None]:
         """For whatever connects by itself."""
-        token_file = self.token_file and str(self.token_file)
+        token_file = str(self.token_file) if self.token_file else None
         return {"url": self.url, "database": self.database, "account": self.account, "token_file": token_file}
 
     def token(self) -> str | None:

@@ -34,3 +34,4 @@ def verify(
         say(f"The copy differs in {counted(suspended, 'suspended row')}. See why: rowtide suspense list.")
     if wrong or suspended:
         raise typer.Exit(1)
+    say("The copy is right.")

@@ -27,8 +27,8 @@ def run(
 ) -> None:
     """Run a job, and publish its output, resource use and exit status.
 
-    They go to the tables monitor.jobs, monitor.job_output and monitor.job_samples. See them with:
-    rowtide sql "SELECT job_id, state, exit_code FROM monitor.jobs"
+    They go to the tables monitor.jobs, monitor.job_output and monitor.job_samples. To see them, try
+    rowtide sql "SELECT job_id, state, exit_code FROM monitor.jobs".
     """
     from rowtide_connectors import jobs, wrapped
 

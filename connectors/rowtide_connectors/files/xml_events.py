@@ -37,6 +37,7 @@ class Handler(Protocol):
 
 def parse(content: Content, encoding: str | None, handler: Handler) -> Iterator[None]:
     """Pauses after each piece of the file, so that what the handler has gathered can be taken."""
+    has_dtd = False
 
     def start(name: str, attributes: dict[str, str]) -> None:
         if attributes and has_dtd:
@@ -49,7 +50,6 @@ def parse(content: Content, encoding: str | None, handler: Handler) -> Iterator[
         nonlocal has_dtd
         return (has_dtd := True)
 
-    has_dtd = False
     parser = expat.ParserCreate(encoding and "utf-8")
     parser.buffer_text = True
     parser.NotStandaloneHandler = note_dtd

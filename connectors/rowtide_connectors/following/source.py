@@ -14,7 +14,8 @@ from rowtide.connectors import (
     Shape,
     Source,
 )
-from rowtide.errors import FormatTooNew, InputError
+from rowtide.errors import InputError
+from rowtide.formats import require_format
 from rowtide.inputs import InputBatch, Unreadable
 from rowtide_connectors.following.follower import Follower, Tail
 from rowtide_connectors.following.intake import Intake
@@ -30,8 +31,7 @@ _POLL_SECONDS = 0.1
 
 
 def _require_known(position: str | None) -> None:
-    if position not in (None, _POSITION):
-        raise FormatTooNew("A later Rowtide has noted how far these files are read. Upgrade this one.")
+    require_format("The note of how far these files are read", int(position or _POSITION), int(_POSITION))
 
 
 class FileSource(Source):

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
-from rowtide.errors import FormatTooNew, InputError
+from rowtide.errors import InputError
+from rowtide.formats import require_format
 
 FORMAT = 1
 BATCH_BYTES = 4 * 1024**2
@@ -44,8 +45,7 @@ class Piece(NamedTuple):
         seal, _, sealed = stored.partition(b"\n")
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             found = json.loads(seal)
-            if found["format"] > FORMAT:
-                raise FormatTooNew(f"{name} was written by a later Rowtide. Upgrade this one to send it.")
+            require_format(name, found["format"], FORMAT)
             if found["crc32"] == zlib.crc32(sealed):
                 line, _, content = sealed.partition(b"\n")
                 header = json.loads(line)
