@@ -53,7 +53,7 @@ class ViewAgent:
 
     @cached_property
     def _plan(self) -> Plan:
-        return Plan.model_validate(self.generation.recipe.plan)
+        return Plan.load(self.generation.recipe.plan)
 
     @cached_property
     def _encoder(self) -> ResultEncoder:

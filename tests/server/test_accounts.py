@@ -20,7 +20,7 @@ def accounts(db):
 
 def test_names_need_no_quotes_and_match_in_any_case(db):
     db.execute("""CREATE USER Ana.Ruiz@example.org; CREATE SERVICE ci-bot-2; CREATE GROUP "select";
-                  CREATE USER 1e5; CREATE USER IF NOT EXISTS 'CI-BOT-2' WITH (admin = true)""")
+                  CREATE USER 1e5; CREATE SERVICE IF NOT EXISTS 'CI-BOT-2' WITH (admin = true)""")
     assert accounts(db) == {
         "1e5": ("user", False, []),
         "Ana.Ruiz@example.org": ("user", False, []),

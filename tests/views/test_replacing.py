@@ -183,6 +183,14 @@ async def test_history_retention_changes_with_the_state_kept(db, engine):
     assert engine.catalog.views.of(await table_of(engine, "v")).current.number == 1
 
 
+async def test_a_replacement_that_names_no_retention_expires_no_history(db, engine):
+    await db.execute(f"{JOBS}; {view('v', BY_SITE, 'partitions = 1, history_retention = NULL')}")
+    await db.execute(f"CREATE OR REPLACE MATERIALIZED VIEW v AS {LARGE}")
+    await work(engine)
+    [(sql,)] = await rows(db, "SHOW CREATE VIEW v")
+    assert sql.endswith(f"(history_retention = NULL, partitions = 1) AS\n{LARGE}")
+
+
 async def test_a_replacement_waits_for_a_paused_view_that_it_reads(db, engine):
     await db.execute(f"{JOBS}; {view('v', BY_SITE)}; {view('copy', 'FROM jobs')}; ALTER VIEW copy PAUSE")
     await db.execute(view("v", LARGE.replace("FROM jobs", "FROM copy"), replace=True))

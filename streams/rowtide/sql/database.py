@@ -23,6 +23,7 @@ _LOCKED_DOWN = {
     "allow_persistent_secrets": False,
     "python_enable_replacements": False,
 }
+_TOO_DEEP = re.compile(r"Max expression depth limit of (\d+)")
 _UNKNOWN_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "?([^"\s]+)')
 # An error that comes through an Arrow stream has lost its class, and kept its text.
 _OUT_OF_MEMORY = re.compile(r"Out of Memory Error|(Invalid Error: )?std::bad_alloc")
@@ -127,6 +128,11 @@ def _translated(error: Exception, known_columns: Iterable[str]) -> NotFound | Qu
         return OutOfMemory(f"The query ran out of memory: {message}")
     if _ABORTED.match(text):
         return Aborted(message)
+    if deep := _TOO_DEEP.match(message):
+        # DuckDB's advice is to change a setting, which nobody here can.
+        return QueryError(
+            f"An expression is more than {deep[1]} operators deep. Split it, or use IN or a list."
+        )
     if unknown := _UNKNOWN_COLUMN.search(message):
         return _no_column(unknown[1], known_columns)
     hint = re.search(r"^Did you mean .*", text, re.MULTILINE)

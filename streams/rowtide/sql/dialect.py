@@ -1,8 +1,9 @@
 """Rowtide's SQL: DuckDB's dialect and a few statements more, parsed within stated limits."""
 
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -14,17 +15,10 @@ from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from rowtide.errors import QueryError
-from rowtide.sql.account_syntax import parse_account_statement
-from rowtide.sql.application_syntax import parse_application_statement
-from rowtide.sql.archive_syntax import parse_archive_statement
-from rowtide.sql.connector_syntax import parse_connector_statement
-from rowtide.sql.foreign_syntax import parse_foreign_statement
 from rowtide.sql.grant_syntax import parse_granting
 from rowtide.sql.hints import add_hints
-from rowtide.sql.metric_syntax import parse_metric_statement
-from rowtide.sql.policy_syntax import parse_policy_statement
+from rowtide.sql.own_syntax import parse_own, parse_show
 from rowtide.sql.source import FROM, NAME, WHOLE, Edit, Span, source, span
-from rowtide.sql.view_syntax import parse_view_statement
 from rowtide_schemas.errors import suggestion
 from rowtide_schemas.table import TableName
 
@@ -36,46 +30,20 @@ CACHED_SQL_LENGTH = 10_000
 _OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
 _CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
 _TOO_DEEP = f"The SQL is nested more than {MAX_DEPTH} deep."
+_REREADINGS, _TOKENS_REREAD_FREELY = 8, 20_000
 _FRAMES = 60 * MAX_DEPTH
 _changing_the_limit = threading.Lock()
-_FIRST_WORDS = (
-    "ALTER",
-    "CREATE",
-    "DELETE",
-    "DESCRIBE",
-    "DROP",
-    "EXPLAIN",
-    "GRANT",
-    "INSERT",
-    "REVOKE",
-    "SELECT",
-    "SHOW",
-    "SUBSCRIBE",
-    "VERIFY",
+FIRST_WORDS = (
+    *("SELECT", "INSERT", "DELETE", "SUBSCRIBE", "CREATE", "ALTER", "DROP", "GRANT", "REVOKE"),
+    *("SHOW", "DESCRIBE", "EXPLAIN", "VERIFY", "USE"),
 )
 USER_FUNCTIONS = ("current_user", "session_user", "user", "current_role")
+_PLAIN_OPTION = re.compile(r"[a-z_]+(\.[A-Za-z_][A-Za-z0-9_]*)*")
 _OWN_SYNTAX = ("CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTRING", "TRIM", "TRY_CAST")
-_OWN_STATEMENTS: Sequence[Callable[[DuckDBParser], exp.Expr | None]] = (
-    parse_view_statement,
-    parse_granting,
-    parse_account_statement,
-    parse_archive_statement,
-    parse_connector_statement,
-    parse_metric_statement,
-    parse_foreign_statement,
-    parse_policy_statement,
-    parse_application_statement,
-)
 
 
 class Subscribe(exp.Expression):
     """`SUBSCRIBE SELECT ...`"""
-
-
-class DropSubscription(exp.Expression):
-    """`DROP SUBSCRIPTION [IF EXISTS] name [FOR account]`"""
-
-    arg_types = {"this": True, "exists": False, "account": False}  # noqa: RUF012
 
 
 class Explain(exp.Expression):
@@ -107,6 +75,7 @@ class _Parser(DuckDBParser):
     FUNCTION_PARSERS: ClassVar = {name: DuckDBParser.FUNCTION_PARSERS[name] for name in _OWN_SYNTAX}
     ADD_CONSTRAINT_KEYWORDS: ClassVar = {"CHECK"}
     ALTER_RENAME_REQUIRES_COLUMN = False
+    _reread = 0
 
     _parse_bitwise = _noting_span(DuckDBParser._parse_bitwise)
     _parse_ddl_select = _noting_span(DuckDBParser._parse_ddl_select)
@@ -120,31 +89,25 @@ class _Parser(DuckDBParser):
     @_noting_span
     def _parse_statement(self) -> exp.Expr | None:
         if self._index == 0:
-            for parse_own in _OWN_STATEMENTS:
-                if own := parse_own(self):
-                    return own
-            if self._match_text_seq("DROP", "SUBSCRIPTION"):
-                exists, name = self._parse_exists(), self._parse_id_var()
-                account = None
-                if self._match_text_seq("FOR") and not (account := self._parse_id_var()):
-                    self.raise_error("Expecting an account")
-                return self.expression(DropSubscription(exists=exists, this=name, account=account))
+            if own := parse_own(self) or parse_granting(self):
+                return own
             for keyword, statement in (("SUBSCRIBE", Subscribe), ("EXPLAIN", Explain)):
                 if self._match_text_seq(keyword, "ANALYZE"):
                     raise QueryError(f"{keyword} ANALYZE is not supported.")
                 if self._match_text_seq(keyword):
-                    return statement(this=parse_view_statement(self) or self._parse_statement())
+                    return statement(this=parse_own(self) or self._parse_statement())
         return super()._parse_statement()
 
     def _parse_show(self) -> exp.Expr | None:
-        words = []
-        while self._curr and not self._match_texts(("FROM", "IN")):
-            if not self._match_texts(("MATERIALIZED", "FOREIGN")):
-                words.append(self._curr.text.upper())
-                self._advance()
-            if words in (["CREATE", "TABLE"], ["CREATE", "VIEW"], ["CREATE", "METRIC"]):
-                break
-        return exp.Show(this=" ".join(words), from_=self._parse_table_parts() if self._curr else None)
+        return parse_show(self)
+
+    def _advance(self, times: int = 1) -> None:
+        """sqlglot reads some brackets and joins twice, so each level of nesting doubles its work."""
+        if times < 0:
+            self._reread -= times
+            if self._reread > _REREADINGS * self._tokens_size + _TOKENS_REREAD_FREELY:
+                raise QueryError("The SQL takes too long to parse. Nest it less, and give each JOIN its ON.")
+        DuckDBParser._advance(self, times)
 
     def _warn_unsupported(self) -> None:
         """Stay quiet: such a statement parses as a Command, which is refused by name."""
@@ -232,6 +195,21 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def with_clause(options: Mapping[str, object]) -> str:
+    """After a space, unless there are none."""
+    spelt = (
+        f"{name if _PLAIN_OPTION.fullmatch(name) else quote(name)} = "
+        f"{literal(value) if isinstance(value, str) else 'NULL' if value is None else str(value).lower()}"
+        for name, value in options.items()
+    )
+    return f" WITH ({', '.join(spelt)})" if options else ""
+
+
+def in_database(needed: str, current: str, statement: str) -> str:
+    """A statement whose bare names are in one database, as a session that uses another can run it."""
+    return statement if needed.lower() == current.lower() else f"USE {quote(needed)};\n{statement}"
+
+
 def database_name(node: exp.Expr) -> str:
     return ".".join(part.name for part in node.parts) if isinstance(node, exp.Table) else node.name
 
@@ -304,6 +282,9 @@ def _parse_statement(tokens: list[Token], sql: str, *, deep: bool = False) -> ex
             raise QueryError(_TOO_DEEP) from None
         with _deeper_recursion():
             return _parse_statement(tokens, sql, deep=True)
+    except (ValueError, LookupError, AttributeError, TypeError, AssertionError):
+        # sqlglot trips over some nonsense before it can say so.
+        raise QueryError(f"Syntax error in the statement on line {tokens[0].line}.") from None
     if statement is None or WHOLE not in statement.meta:
         raise QueryError(f"Syntax error at {tokens[0].text!r}.")
     return statement
@@ -322,7 +303,7 @@ def _deeper_recursion() -> Iterator[None]:
 
 
 def _misspelling(first: Token) -> str:
-    return "" if first.text.upper() in _FIRST_WORDS else suggestion(first.text, _FIRST_WORDS)
+    return "" if first.text.upper() in FIRST_WORDS else suggestion(first.text, FIRST_WORDS)
 
 
 def _syntax_message(error: ParseError) -> str:

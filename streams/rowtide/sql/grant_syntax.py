@@ -4,12 +4,11 @@ from typing import ClassVar
 
 from sqlglot import exp
 from sqlglot.parser import Parser
-from sqlglot.tokenizer_core import TokenType
 
-from rowtide.errors import QueryError
+from rowtide.sql.forms import Reader
 
 _FORM = (
-    "privilege [(columns)], ... ON table | DATABASE name | REGISTRY | ALL METRICS {} account, ... "
+    "{} privilege [(columns)], ... ON table | DATABASE name | REGISTRY | ALL METRICS {} account, ... "
     "[WHERE condition]"
 )
 
@@ -21,52 +20,29 @@ class Granting(exp.Expression):
 
 
 def parse_granting(parser: Parser) -> Granting | None:
+    def privilege() -> tuple[str, tuple[str, ...]]:
+        name = reader.token().text.upper()
+        reader.takes("PRIVILEGES")
+        return name, tuple(reader.columns())
+
     if not parser._match_texts(("GRANT", "REVOKE")):
         return None
     verb = parser._prev.text.upper()
     preposition = "TO" if verb == "GRANT" else "FROM"
-
-    def expect(found: object) -> None:
-        if not found:
-            raise QueryError(f"Write {verb} {_FORM.format(preposition)}.")
-
-    def word() -> str:
-        expect(parser._curr)
-        parser._advance()
-        return parser._prev.text
-
-    def words() -> list[str]:
-        found = [word()]
-        while parser._match(TokenType.COMMA):
-            found.append(word())
-        return found
-
-    privileges: list[tuple[str, tuple[str, ...]]] = []
-    while not privileges or parser._match(TokenType.COMMA):
-        name, columns = word().upper(), []
-        parser._match_text_seq("PRIVILEGES")
-        if parser._match(TokenType.L_PAREN):
-            columns = words()
-            expect(parser._match(TokenType.R_PAREN))
-        privileges.append((name, tuple(columns)))
-    expect(parser._match(TokenType.ON))
-    kind = "TABLE"
-    if parser._match_text_seq("REGISTRY", preposition, advance=False):
-        kind, target = word().upper(), None
-    elif parser._match_text_seq("ALL", "METRICS"):
-        kind, target = "ALL METRICS", None
+    reader = Reader(parser, _FORM.format(verb, preposition), verb)
+    privileges = reader.several(privilege)
+    reader.require("ON")
+    kind, target = "TABLE", None
+    if reader.sees(f"REGISTRY {preposition}") or reader.sees("ALL METRICS"):
+        kind = reader.require("REGISTRY", "ALL METRICS")
     else:
-        if not (parser._next and parser._next.text.upper() in (preposition, ".")):
-            parser._match_text_seq("MATERIALIZED")
-            expect(parser._match_texts(("TABLE", "VIEW", "DATABASE")))
-            kind = "DATABASE" if parser._prev.text.upper() == "DATABASE" else "TABLE"
-        target = parser._parse_table_parts()
-    expect(parser._match_text_seq(preposition))
-    accounts = words()
-    where = None
-    if parser._match(TokenType.WHERE):
-        expect(where := parser._parse_disjunction())
-    expect(not parser._curr)
+        if parser._next.text.upper() not in (preposition, "."):
+            named = reader.require("DATABASE", "TABLE", "FOREIGN TABLE", "VIEW", "MATERIALIZED VIEW")
+            kind = named if named == "DATABASE" else kind
+        target = reader.table()
+    reader.require(preposition)
+    accounts, where = reader.several(reader.word), reader.where()
+    reader.end()
     return Granting(
         this=target, revoke=verb == "REVOKE", privileges=privileges, kind=kind, accounts=accounts, where=where
     )

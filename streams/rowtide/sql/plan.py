@@ -94,7 +94,9 @@ def is_query(tree: exp.Expr | None) -> bool:
 
 def require_query(tree: exp.Expr, kind: str) -> None:
     if not is_query(tree):
-        raise QueryError(f"A {kind} query must be a SELECT. Run other statements with execute().")
+        raise QueryError(
+            f"A {kind} query must be a SELECT. Run any other statement by itself, not as a query."
+        )
 
 
 def plan_query(

@@ -45,4 +45,7 @@ def source(node: exp.Expr, edits: Iterable[Edit] = ()) -> str:
 
 def describe(node: exp.Expr) -> str:
     """Any node as SQL, for a message."""
-    return " ".join((source(node) if WHOLE in node.meta else node.sql("duckdb")).split())[:200]
+    try:
+        return " ".join((source(node) if WHOLE in node.meta else node.sql("duckdb")).split())[:200]
+    except RecursionError:
+        return "what is nested this deeply"

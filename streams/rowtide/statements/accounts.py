@@ -1,22 +1,25 @@
 """Runs the statements about accounts and tokens."""
 
-from contextlib import nullcontext, suppress
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
 
 from rowtide.access import tokens
-from rowtide.access.accounts import Account, Accounts
+from rowtide.access.accounts import Account, Accounts, Kind
 from rowtide.access.grants import PUBLIC, describe, every_grant, securables
 from rowtide.access.identities import Identities, Identity
-from rowtide.errors import AlreadyExists, NotFound, QueryError
+from rowtide.errors import NotFound, QueryError
 from rowtide.results import Result
-from rowtide.sql.account_syntax import AccountStatement, Options
+from rowtide.sql.account_syntax import AccountStatement
 from rowtide.sql.dialect import parse_one, uses_user
+from rowtide.statements.existence import conditionally
 
 if TYPE_CHECKING:
     from rowtide.session import Session
+
+Options = Mapping[str, object]
 
 _TIME = pa.timestamp("us", "UTC")
 _TOKENS = pa.schema({"id": pa.string(), "account": pa.string(), "created": _TIME, "expires": _TIME})
@@ -36,25 +39,21 @@ class AccountStatements:
         self._identities = Identities(journal)
         self._tokens = tokens.Tokens(journal)
 
-    async def run(self, statement: AccountStatement) -> Result:
-        match statement.args["action"]:
-            case "SHOW ACCOUNTS":
-                return self.show_accounts()
-            case "SHOW IDENTITIES":
-                return self._show_identities()
-            case "SHOW TOKENS":
-                return self._show_tokens()
-            case "CREATE TOKEN":
-                return await self._create_token(statement.this, statement.args["options"])
-            case "DROP TOKEN":
-                await self._drop_token(statement.this)
-            case _:
-                self._access.require_admin("change accounts")
-                dropped = statement.args["action"] == "DROP" and self._accounts.find(statement.this)
-                await self._change(statement)
-                if dropped:
-                    return self._warning_of_heirs(dropped)
-        return Result.of_rows()
+    async def run(self, statement: AccountStatement, options: Options) -> Result:
+        name, result = statement.name, Result.of_rows()
+        if statement.kind == "token":
+            if statement.action == "CREATE":
+                return await self._create_token(name, options)
+            with conditionally(statement, lambda: False):
+                await self._drop_token(name)
+            return result
+        self._access.require_admin("change accounts")
+        dropped = statement.action == "DROP" and self._accounts.find(name)
+        with conditionally(
+            statement, lambda: (now := self._accounts.find(name)) and now.kind == statement.kind
+        ):
+            await self._change(statement, options)
+        return self._warning_of_heirs(dropped) if dropped else result
 
     def _warning_of_heirs(self, dropped: Account) -> Result:
         """Rows know their owner by name alone."""
@@ -72,22 +71,19 @@ class AccountStatements:
             )
         return result
 
-    async def _change(self, statement: AccountStatement) -> None:
-        accounts, parts = self._accounts, statement.args
-        name, kind, options = statement.this, parts["kind"], parts.get("options", {})
-        match parts["action"]:
+    async def _change(self, statement: AccountStatement, options: Options) -> None:
+        accounts, name, kind = self._accounts, statement.name, cast(Kind, statement.kind)
+        match statement.action:
             case "CREATE":
-                with suppress(AlreadyExists) if parts["exists"] else nullcontext():
-                    await accounts.create(name, kind, admin=_admin_option(options))
+                await accounts.create(name, kind, admin=_admin_option(options))
             case "DROP":
-                with suppress(NotFound) if parts["exists"] else nullcontext():
-                    await accounts.drop(self._named(name, kind))
+                await accounts.drop(self._named(name, kind))
             case "SET":
                 await accounts.set_admin(self._named(name, kind), _admin_option(options))
             case "ADD MEMBER":
-                await accounts.add_member(self._named(name, kind), accounts.get(parts["member"]))
+                await accounts.add_member(self._named(name, kind), accounts.get(statement.text("account")))
             case "DROP MEMBER":
-                await accounts.drop_member(self._named(name, kind), accounts.get(parts["member"]))
+                await accounts.drop_member(self._named(name, kind), accounts.get(statement.text("account")))
             case "ADD IDENTITY":
                 await self._identities.add(_identity(options), self._named(name, kind))
             case "DROP IDENTITY":
@@ -133,7 +129,7 @@ class AccountStatements:
         ]
         return Result(_ACCOUNTS, [pa.RecordBatch.from_pylist(rows, _ACCOUNTS)])
 
-    def _show_identities(self) -> Result:
+    def show_identities(self) -> Result:
         rows = [
             {"account": account.name, **identity._asdict()}
             for identity, id in self._identities.all()
@@ -141,7 +137,7 @@ class AccountStatements:
         ]
         return Result.of_rows(rows, account="string", kind="string", name="string", issuer="string")
 
-    def _show_tokens(self) -> Result:
+    def show_tokens(self) -> Result:
         rows = [
             {"account": account.name, **token._asdict()}
             for token in self._tokens.all()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from rowtide.applications.databases import new_place, open_database, prompt
@@ -11,9 +11,9 @@ from rowtide.applications.options import check_options
 from rowtide.backend import Options
 from rowtide.catalog.applications import CHANGELOG, PROMPTS, duty_role
 from rowtide.catalog.journal import Draft
-from rowtide.errors import AlreadyExists
-from rowtide.sql.application_syntax import CreateApplication
 from rowtide.sql.dialect import parse_one
+from rowtide.sql.object_syntax import CreateApplication
+from rowtide.statements.existence import conditionally
 from rowtide.suspense.entries import ENTRY
 from rowtide_schemas.table import TableName
 
@@ -35,7 +35,7 @@ async def create(session: "Session", statement: CreateApplication, given: Mappin
     check_options(name, given)
     parts = {part: getattr(blueprint, part) for part in _STORED} | {"duties": list(blueprint.duties)}
     parts |= new_place(name, given.get("url")) if blueprint.database else {"url": None, "file": None}
-    with suppress(AlreadyExists) if statement.args["exists"] else nullcontext():
+    with conditionally(statement, lambda: catalog.applications.entry(name).get("state") == "ready"):
         await catalog.journal.change(claim)
         claimed = catalog.applications.entry(name)
         if blueprint.database:

@@ -1,7 +1,7 @@
 """CREATE, ALTER and DROP ARCHIVE, and SHOW ARCHIVES."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rowtide.archives.folder import Folder
@@ -11,11 +11,12 @@ from rowtide.clock import micros, now_micros
 from rowtide.engine import Engine
 from rowtide.errors import AlreadyExists, ArchiveDamaged, Error, NotFound, QueryError, TableChanged
 from rowtide.results import Result
-from rowtide.sql.archive_syntax import AlterArchive, CreateArchive, DropArchive
 from rowtide.sql.conditions import condition_columns
-from rowtide.sql.dialect import table_name
+from rowtide.sql.dialect import quote, table_name, with_clause
+from rowtide.sql.object_syntax import ArchiveStatement
 from rowtide.sql.source import source
 from rowtide.statements.definitions import Definer
+from rowtide.statements.existence import conditionally
 from rowtide.survey.agents import AgentStatus
 from rowtide_schemas.table import check_name
 
@@ -23,31 +24,24 @@ if TYPE_CHECKING:
     from rowtide.session import Session
 
 
-async def run(
-    session: "Session", statement: CreateArchive | AlterArchive | DropArchive, definer: Definer
-) -> None:
-    verb = statement.key.removesuffix("archive")
+async def run(session: "Session", statement: ArchiveStatement, definer: Definer) -> None:
+    entries, verb = session.engine.catalog.archives, statement.action.replace("SET", "ALTER").lower()
     session.access.require_admin(f"{verb} an archive")
-    await session.engine.catalog.archives.finish_interrupted()
-    allowed = AlreadyExists if verb == "create" else NotFound
-    with suppress(allowed) if statement.args["exists"] else nullcontext():
-        match statement:
-            case CreateArchive():
+    await entries.finish_interrupted()
+    with conditionally(statement, lambda: entries.find(statement.name)):
+        match statement.action:
+            case "CREATE":
                 await _create(session, statement, definer)
-            case AlterArchive():
+            case "SET":
                 await _alter(session.engine, statement, definer)
-            case DropArchive():
+            case "DROP":
                 await _drop(session.engine, statement)
 
 
-def _given(statement: CreateArchive | AlterArchive, definer: Definer) -> dict[str, Any]:
-    return definer.option_values((option.left.name, option.right) for option in statement.args["options"])
-
-
-async def _create(session: "Session", statement: CreateArchive, definer: Definer) -> None:
+async def _create(session: "Session", statement: ArchiveStatement, definer: Definer) -> None:
     entries, where = session.engine.catalog.archives, statement.args["where"]
     check_name("archive", statement.name)
-    options = ArchiveOptions.of(_given(statement, definer))
+    options = ArchiveOptions.of(definer.options(statement))
     table = session.access.table(table_name(statement.args["table"], session.database))
     table.require_log()
     if table.adoption:
@@ -72,9 +66,9 @@ async def _create(session: "Session", statement: CreateArchive, definer: Definer
         raise
 
 
-async def _alter(engine: Engine, statement: AlterArchive, definer: Definer) -> None:
+async def _alter(engine: Engine, statement: ArchiveStatement, definer: Definer) -> None:
     """The order of these lines keeps every listed file in the folder that the catalog names."""
-    before, given = engine.catalog.archives.get(statement.name), _given(statement, definer)
+    before, given = engine.catalog.archives.get(statement.name), definer.options(statement)
     after = before._replace(options=ArchiveOptions.of(before.options.model_dump(exclude_none=True) | given))
     folder = Folder(after) if given.keys() - {"flush_every", "merge"} else None
     if folder:
@@ -118,20 +112,27 @@ async def _has_only_copy(engine: Engine, archive: Archive) -> bool:
     return False
 
 
-async def _drop(engine: Engine, statement: DropArchive) -> None:
+async def _drop(engine: Engine, statement: ArchiveStatement) -> None:
     archive = engine.catalog.archives.get(statement.name)
-    if not (statement.args["force"] or statement.args["purge"]) and await _has_only_copy(engine, archive):
+    if not statement.text("ending") and await _has_only_copy(engine, archive):
         raise QueryError(
             f"The archive {archive.name} has the only copy of some tuples of {archive.table_name}, and no "
             "query could read them again. Add FORCE to drop it and keep its files, or PURGE to delete them. "
             "ALTER ARCHIVE changes its url or its other options."
         )
-    folder = Folder(archive) if statement.args["purge"] else None
+    folder = Folder(archive) if statement.text("ending") == "PURGE" else None
     if folder:
         await asyncio.to_thread(folder.require_present)
     await engine.catalog.archives.drop(archive)
     if folder:
         await asyncio.to_thread(folder.purge)
+
+
+def create_statement(session: "Session", name: str) -> str:
+    archive = session.engine.catalog.archives.get(name)
+    options, table = archive.options.model_dump(exclude_none=True), ".".join(map(quote, archive.table_name))
+    where = f" WHERE {archive.where}" if archive.where else ""
+    return f"CREATE ARCHIVE {quote(archive.name)}{with_clause(options)} AS\nSELECT * FROM {table}{where}"
 
 
 async def show(session: "Session") -> Result:

@@ -11,6 +11,7 @@ from rowtide.errors import AlreadyExists, NotFound, QueryError, SchemaError
 from rowtide.sql.conditions import changing_part, condition_columns
 from rowtide.sql.dialect import clauses_beyond, parse_one, with_user
 from rowtide.sql.duck import Duck
+from rowtide.sql.forms import OwnStatement
 from rowtide.sql.parameters import NOT_PLAIN, Bindings, plain_value
 from rowtide.sql.source import describe, source
 from rowtide.statements.schema_files import MAX_SCHEMA_BYTES, ReadFile
@@ -29,6 +30,8 @@ class Definer:
         self._bindings = bindings
 
     def options(self, statement: exp.Expr) -> dict[str, Any]:
+        if isinstance(statement, OwnStatement):
+            return self.option_values(map(_property, statement.args.get("options") or ()))
         properties = statement.args.get("properties")
         return self.option_values(map(_property, properties.expressions if properties else ()))
 
@@ -92,7 +95,7 @@ class Definer:
                 return _renamed(table, action.this.name, action.args["to"].name)
             case exp.AlterColumn():
                 return self._alter_column(table, action)
-            case exp.AlterSet() if action.expressions and not clauses_beyond(action, "expressions"):
+            case exp.AlterSet() if any(action.expressions) and not clauses_beyond(action, "expressions"):
                 options = self.option_values(map(_property, action.expressions))
                 schema = _given_schema(options, self._read_file) or table.schema
                 defaults = {
@@ -132,9 +135,8 @@ class Definer:
         if not isinstance(element, exp.ColumnDef) or element.kind is None:
             raise QueryError(f"Column {element.name} needs a type.")
         required = any(
-            isinstance(constraint.kind, exp.NotNullColumnConstraint)
-            and not constraint.kind.args.get("allow_null")
-            for constraint in element.constraints
+            isinstance(kind, exp.NotNullColumnConstraint) and not kind.args.get("allow_null")
+            for kind in (constraint.args.get("kind") for constraint in element.constraints)
         )
         return Column.from_sql(element.name, element.kind, nullable=not required)
 
@@ -206,12 +208,14 @@ class Definer:
         for name, node in pairs:
             if isinstance(node, exp.Interval):
                 value = f"{node.name} {node.text('unit')}"
+            elif isinstance(node, exp.Column | exp.Var) and not node.args.get("table"):
+                value = node.name
             else:
-                value = (
-                    node.name if isinstance(node, exp.Column | exp.Var) else plain_value(node, self._bindings)
-                )
-            if value is NOT_PLAIN or name.lower() in options:
-                raise QueryError(f"Give the option {name} once, as a quoted string, a number or NULL.")
+                value = plain_value(node, self._bindings)
+            if name.lower() in options:
+                raise QueryError(f"The option {name} is given twice.")
+            if value is NOT_PLAIN:
+                raise QueryError(f"Give the option {name} as text in single quotes, a number or NULL.")
             options[name.lower()] = value
         return options
 

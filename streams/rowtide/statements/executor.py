@@ -2,7 +2,6 @@
 
 import asyncio
 import uuid
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
@@ -11,19 +10,15 @@ from sqlglot import exp
 
 from rowtide.backend import Options
 from rowtide.catalog import Table
-from rowtide.errors import Error, NotFound, QueryError
+from rowtide.errors import Error, QueryError
 from rowtide.mediation.writes import ForeignTarget
-from rowtide.placement.listing import policies as show_policies
 from rowtide.publishing.publication import ATOMIC_BYTES, Publication
 from rowtide.publishing.publisher import begin
 from rowtide.publishing.targets import Target
 from rowtide.results import Result
 from rowtide.sql.account_syntax import AccountStatement
-from rowtide.sql.application_syntax import CreateApplication
-from rowtide.sql.archive_syntax import AlterArchive, CreateArchive, DropArchive
-from rowtide.sql.connector_syntax import ConnectorStatement
 from rowtide.sql.dialect import (
-    DropSubscription,
+    FIRST_WORDS,
     Explain,
     Statement,
     Subscribe,
@@ -35,31 +30,35 @@ from rowtide.sql.dialect import (
 )
 from rowtide.sql.foreign_syntax import CreateForeignTable, ProducerStatement
 from rowtide.sql.grant_syntax import Granting
-from rowtide.sql.metric_syntax import CreateMetric, DropMetric
+from rowtide.sql.object_syntax import (
+    ArchiveStatement,
+    ConnectorStatement,
+    CreateApplication,
+    DropSubscription,
+    MetricStatement,
+    PolicyStatement,
+    ViewStatement,
+)
 from rowtide.sql.option_syntax import without_values
+from rowtide.sql.own_syntax import GRAMMARS
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Kind, is_query
-from rowtide.sql.policy_syntax import PolicyStatement
 from rowtide.sql.source import source
-from rowtide.sql.view_syntax import CreateView, DropViews, ExplainView, PauseView, SetViewOptions
 from rowtide.statements import (
     applications,
     archives,
     connectors,
     foreign,
     granting,
-    lineage,
+    listings,
     metrics,
     policies,
-    showing,
     tables,
-    watching,
     writing,
 )
 from rowtide.statements.accounts import AccountStatements
 from rowtide.statements.definitions import Definer
-from rowtide.system.tables import SystemTable
-from rowtide.views import listing
+from rowtide.statements.existence import conditionally
 
 if TYPE_CHECKING:
     from rowtide.session import Session
@@ -74,19 +73,7 @@ _INSTEAD = {
     "COMMIT": "Each statement is durable by itself.",
     "ROLLBACK": "Each statement is durable by itself.",
 }
-_STATEMENTS = (
-    "The statements are SELECT, INSERT, DELETE, CREATE, ALTER, DROP, GRANT, REVOKE, "
-    "SHOW, DESCRIBE, EXPLAIN and USE."
-)
-
-_LISTINGS = {
-    "ACTIVITY": watching.activity,
-    "ARCHIVES": archives.show,
-    "LINEAGE": lineage.lineage,
-    "METRICS": metrics.show,
-    "POLICIES": show_policies,
-    "WORKERS": watching.workers,
-}
+_STATEMENTS = f"The statements are {', '.join(FIRST_WORDS)}."
 
 
 class Executor:
@@ -110,36 +97,25 @@ class Executor:
                 return await self._insert(tree)
             case exp.Delete():
                 return await self._delete(tree)
-            case exp.Show(name="SUBSCRIPTIONS") if not tree.args.get("from_"):
-                return await session.host.subscriptions.named(self._access)
-            case exp.Show(name="ALL SUBSCRIPTIONS") if not tree.args.get("from_"):
-                return await session.host.subscriptions.all_named(self._access)
+            case exp.Show():
+                return await listings.show(session, tree)
+            case exp.Describe(this=exp.Table() as table):
+                return listings.columns(session, table)
             case DropSubscription():
-                with suppress(NotFound) if tree.args["exists"] else nullcontext():
+                with conditionally(tree, lambda: False):
                     await session.host.subscriptions.drop(self._access, tree.name, tree.text("account"))
                 return Result.of_rows()
-            case exp.Show(name="SOURCES" | "SINKS") if not tree.args.get("from_"):
-                return await connectors.show(session, tree.name.lower().removesuffix("s"))
-            case exp.Show(name=name) if name in _LISTINGS and not tree.args.get("from_"):
-                return await _LISTINGS[name](session)
-            case exp.Show(name="VIEWS" | "ALL VIEWS"):
-                catalog, survey = session.engine.catalog, session.host.survey
-                return await listing.views(catalog, survey, self._access, self._shown_database(tree))
-            case exp.Show():
-                return self._show(tree)
-            case AccountStatement(is_listing=True):
-                return await AccountStatements(session).run(tree)
-            case exp.Describe(this=exp.Table() as table):
-                return showing.columns(self._access.definition(self._table(table)))
             case Explain() if is_query(tree.this):
                 query = with_user(parse_one(source(tree.this)), session.user)
                 return await self._queries.explain(
                     query, self._bindings, self._kind, self._access, session.database, self._options
                 )
-            case ExplainView() | Explain(this=CreateView()):
-                return await self._views().explain(tree if isinstance(tree, ExplainView) else tree.this)
+            case (ViewStatement(action="EXPLAIN") as view) | Explain(
+                this=ViewStatement(action="CREATE") as view
+            ):
+                return await self._views().explain(view)
             case Subscribe():
-                raise QueryError("SUBSCRIBE never ends, so it has no result. Pass it to continuous().")
+                raise QueryError("SUBSCRIBE never ends, so it has no result. Run it as a continuous query.")
             case CreateApplication() if tree.args["exists"] and self._is_installed(tree.name):
                 return Result.of_rows()
             case exp.Use():
@@ -159,7 +135,7 @@ class Executor:
             if journal.position != position and not isinstance(statement.tree, exp.Command):
                 await audit(without_values(statement.tree), outcome="failed")
             raise
-        made_token = statement.tree.args.get("action") == "CREATE TOKEN"
+        made_token = isinstance(statement.tree, AccountStatement) and "id" in result.columns
         # IF EXISTS and IF NOT EXISTS may have skipped the check that its options hold no secret.
         text = without_values(statement.tree) if statement.tree.args.get("exists") else statement.text
         await audit(f"{text} -- {next(iter(result))['id']}" if made_token else text)
@@ -172,8 +148,8 @@ class Executor:
             case Granting():
                 return await granting.run(session, tree)
             case AccountStatement():
-                return await AccountStatements(session).run(tree)
-            case CreateArchive() | AlterArchive() | DropArchive():
+                return await AccountStatements(session).run(tree, definer.options(tree))
+            case ArchiveStatement():
                 await archives.run(session, tree, definer)
             case ConnectorStatement():
                 return await connectors.run(session, tree, definer)
@@ -184,17 +160,16 @@ class Executor:
             case PolicyStatement():
                 return await policies.run(session, tree, definer)
             case CreateApplication():
-                given = definer.option_values((each.left.name, each.right) for each in tree.args["options"])
-                await applications.create(session, tree, given)
-            case CreateMetric() | DropMetric():
+                await applications.create(session, tree, definer.options(tree))
+            case MetricStatement():
                 return await metrics.run(session, tree, definer)
-            case CreateView() | PauseView() | SetViewOptions() | DropViews():
+            case ViewStatement():
                 return await self._views().run(tree)
             case exp.Create(kind="TABLE" | "DATABASE"):
                 await tables.create(session, tree, definer)
             case exp.Alter(kind="TABLE") if not clauses_beyond(tree, "this", "kind", "exists", "actions"):
                 await tables.alter(session, tree, definer)
-            case exp.Drop(kind="TABLE" | "DATABASE") if tree.args.get("tables"):
+            case exp.Drop(kind="TABLE" | "FOREIGN TABLE" | "VIEW" | "DATABASE") if _is_plain(tree):
                 await tables.drop(session, tree)
             case _:
                 _refuse(statement)
@@ -209,12 +184,6 @@ class Executor:
 
         session = self._session
         return ViewStatements(session, Definer(session.duck, self._bindings, self._options.read_file))
-
-    def _shown_database(self, show: exp.Show) -> str | None:
-        """None for all of them."""
-        if subject := show.args.get("from_"):
-            return self._access.database_to_read(database_name(subject))
-        return None if show.name.startswith("ALL ") else self._access.database_to_read(self._session.database)
 
     def _table(self, node: exp.Expr) -> Table:
         return self._access.table(table_name(node, self._session.database))
@@ -233,42 +202,6 @@ class Executor:
     def _kind(self) -> Kind:
         """A foreign table is asked in any kind, and a static query may join the latest rows of others."""
         return "latest" if self._options.kind == "static" else self._options.kind
-
-    def _show(self, show: exp.Show) -> Result:
-        access, subject = self._access, show.args.get("from_")
-        match show.name, subject is not None:
-            case "DATABASES", False:
-                return showing.databases(access)
-            case ("ALL TABLES", False) | ("TABLES", _):
-                return showing.tables(access, self._shown_database(show))
-            case "COLUMNS", True:
-                return showing.columns(access.definition(self._table(show.args["from_"])))
-            case "SCHEMAS", True:
-                table = self._table(show.args["from_"])
-                if access.definition(table) is not table.definition:
-                    access.require("SELECT", table, "SHOW SCHEMAS")
-                return showing.schemas(self._session.engine.catalog, table)
-            case "CREATE TABLE" | "CREATE VIEW", True:
-                table = self._table(show.args["from_"])
-                if isinstance(table, SystemTable):
-                    raise QueryError(f"No statement makes {table.name}. DESCRIBE gives its columns.")
-                if table.is_foreign:
-                    return foreign.create_statement(self._session, table)
-                if not table.is_view:
-                    return showing.create_statement(access.definition(table))
-                access.require("SELECT", table, "SHOW CREATE")
-                view = self._session.engine.catalog.views.of(table)
-                return listing.create_statement(view, self._session.database)
-            case "CREATE METRIC", True:
-                return metrics.create_statement(self._session, database_name(show.args["from_"]))
-            case "GRANTS", False:
-                return granting.show(self._session)
-        raise QueryError(
-            "Write SHOW DATABASES, SHOW [ALL] TABLES, SHOW [ALL] VIEWS, SHOW CREATE TABLE t, SHOW GRANTS, "
-            "SHOW ACCOUNTS, SHOW TOKENS, SHOW IDENTITIES, SHOW ARCHIVES, SHOW SOURCES, SHOW SINKS, "
-            "SHOW METRICS, SHOW CREATE METRIC m, SHOW ACTIVITY, SHOW LINEAGE, SHOW WORKERS, "
-            "SHOW POLICIES, SHOW [ALL] SUBSCRIPTIONS or SHOW SCHEMAS FROM t."
-        )
 
     async def _insert(self, insert: exp.Insert) -> Result:
         target = self._session.target_for(self._table(insert.this)).for_rows()
@@ -323,18 +256,19 @@ def _counted(count: int, chosen: Result | None) -> Result:
     return result
 
 
+def _is_plain(drop: exp.Drop) -> bool:
+    """sqlglot also reads DROP TEMPORARY TABLE and the like, which must not drop a table that is not one."""
+    return not clauses_beyond(drop, "kind", "exists", "tables", "cascade") and bool(drop.args.get("tables"))
+
+
 def _refuse(statement: Statement) -> NoReturn:
     words = statement.text.upper().split()
     if words[0] in ("CREATE", "ALTER", "DROP"):
-        if {"TABLE", "DATABASE"} & set(words[1:2]):
-            raise QueryError(f"This form of {' '.join(words[:2])} is not supported, or has a syntax error.")
         kind = statement.tree.text("kind") or " ".join(words[1:2])
-        raise QueryError(
-            f"{words[0]} {kind} is not supported. "
-            "There are tables, materialized views, archives, sources, sinks, metrics and databases; "
-            "foreign tables, producers, replicas, caches, policies and applications; "
-            "and users, services, groups and tokens."
-        )
+        if kind in GRAMMARS:
+            raise QueryError(f"This form of {words[0]} {kind} is not supported, or has a syntax error.")
+        kinds = ", ".join(each for each in GRAMMARS if each != "VIEW")
+        raise QueryError(f"{words[0]} {kind[:40]} is not supported. The kinds of object are {kinds}.")
     if words[0] in ("DESCRIBE", "EXPLAIN"):
         raise QueryError(
             "Write DESCRIBE table, DESCRIBE SELECT ..., EXPLAIN SELECT ... or EXPLAIN VIEW name."

@@ -3,22 +3,21 @@
 import asyncio
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from sqlglot import exp
 
 from rowtide.catalog import Table
 from rowtide.catalog.journal import Draft
-from rowtide.catalog.producers import ON_DEMAND, Producer
-from rowtide.errors import AlreadyExists, NotFound, QueryError
+from rowtide.catalog.producers import ON_DEMAND, Producer, Role
+from rowtide.errors import AlreadyExists, QueryError
 from rowtide.mediation.defining import Sketch, checked_predicate
-from rowtide.results import Result
-from rowtide.sql.dialect import literal, quote, table_name
+from rowtide.sql.dialect import quote, table_name, with_clause
 from rowtide.sql.foreign_syntax import CreateForeignTable, ProducerStatement
 from rowtide.sql.source import source
 from rowtide.statements.definitions import Definer
+from rowtide.statements.existence import conditionally, is_taken_by, require_free
 from rowtide.statements.showing import table_elements
 from rowtide_schemas.schema import Column, RecordSchema
 from rowtide_schemas.table import TableDefinition, TableName, check_name
@@ -33,16 +32,15 @@ async def create_table(session: "Session", statement: CreateForeignTable, define
     name = table_name(statement.this.this, session.database)
     name = TableName(access.database(name.database), name.table)
     access.require("CREATE", name.database)
-    with suppress(AlreadyExists) if statement.args["exists"] else nullcontext():
-        if taken := session.engine.catalog.find(name):
-            raise AlreadyExists(f"Table {taken.name} already exists.")
+    with conditionally(statement, lambda: is_taken_by(session, name, "foreign table")):
+        require_free(session, name)
         await _create_table(session, statement, name, definer)
 
 
 async def _create_table(
     session: "Session", statement: CreateForeignTable, name: TableName, definer: Definer
 ) -> None:
-    catalog, given = session.engine.catalog, _options(statement, definer)
+    catalog, given = session.engine.catalog, definer.options(statement)
     own = {"event_time": given.pop("event_time", None)}
 
     def define(columns: Sequence[Column] | None = None) -> TableDefinition:
@@ -73,9 +71,9 @@ async def _create_table(
 
 
 async def run(session: "Session", statement: ProducerStatement, definer: Definer) -> None:
-    entries, role, name = session.engine.catalog.producers, statement.args["role"], statement.name
+    entries, role, name = session.engine.catalog.producers, cast(Role, statement.kind), statement.name
     table = session.access.table(table_name(statement.args["table"], session.database))
-    taken, is_drop = entries.find(table, name), statement.args["action"] == "DROP"
+    taken, is_drop = entries.find(table, name), statement.action == "DROP"
     if not (is_drop and taken and taken.connector == ON_DEMAND and taken.creator == _creator(session)):
         session.access.require_admin(f"manage {role}s")
     if not table.is_foreign:
@@ -88,9 +86,7 @@ async def run(session: "Session", statement: ProducerStatement, definer: Definer
     else:
         # A grant on some rows is enough to have registered it.
         session.access.sight(table, "INSERT")
-    if statement.args["replace"] and statement.args["exists"]:
-        raise QueryError("Write OR REPLACE or IF NOT EXISTS, and not both.")
-    with suppress(NotFound if is_drop else AlreadyExists) if statement.args["exists"] else nullcontext():
+    with conditionally(statement, lambda: (found := entries.find(table, name)) and found.role == role):
         if is_drop:
             await entries.drop(table, name, role)
         elif taken and not statement.args["replace"]:
@@ -106,9 +102,9 @@ async def defined(
     session: "Session", table: Table, statement: ProducerStatement, definer: Definer
 ) -> Producer:
     """The entry that a CREATE asks for."""
-    mediator, definition, role = session.host.mediator, table.definition, statement.args["role"]
-    given, where = _options(statement, definer), _where(statement)
-    chosen = [definition.column(each.name).name for each in statement.args["columns"] or ()]
+    mediator, definition, role = session.host.mediator, table.definition, cast(Role, statement.kind)
+    given, where = definer.options(statement), _where(statement)
+    chosen = [definition.column(each).name for each in statement.args["columns"]]
     if chosen and role == "producer":
         raise QueryError(
             "A producer gives every column, so it lists none. Its WHERE can fix one that it lacks."
@@ -151,40 +147,29 @@ def _original(session: "Session", table: Table, name: object, role: str) -> Prod
     return producers[0]
 
 
-def create_statement(session: "Session", table: Table) -> Result:
+def create_statement(session: "Session", table: Table) -> str:
     """Where its rows are is for admins."""
     definition, name = session.access.definition(table), ".".join(map(quote, table.name))
     time = definition.options.event_time
-    statements = [
-        f"CREATE FOREIGN TABLE {name} {table_elements(definition)}"
-        + (f" WITH (event_time = {literal(time)})" if time else "")
-    ]
+    options = with_clause({"event_time": time} if time else {})
+    statements = [f"CREATE FOREIGN TABLE {name} {table_elements(definition)}{options}"]
     entries = session.engine.catalog.producers.of(table) if session.access.is_admin else []
     entries.sort(key=lambda entry: entry.role != "producer")
     statements += [_statement(each, name) for each in entries if each.connector != ON_DEMAND]
-    return Result.of_rows([{"sql": ";\n".join(statements)}], sql="string")
+    return ";\n".join(statements)
 
 
 def _statement(entry: Producer, table: str) -> str:
     options: dict[str, Any] = {"connector": entry.connector, **entry.options, "producer": entry.original}
-    options |= {f"column.{quote(name)}": own for name, own in entry.columns.items() if own != name}
+    options |= {f"column.{name}": own for name, own in entry.columns.items() if own != name}
     if entry.connector:
         options["timeout"] = f"{entry.timeout:.3f}s"
     if entry.role == "replica":
         options["staleness"] = f"{entry.staleness:.3f}s"
-    spelt = (
-        f"{name} = {literal(value) if isinstance(value, str) else value}"
-        for name, value in options.items()
-        if value is not None
-    )
     columns = "" if entry.role == "producer" else f" ({', '.join(map(quote, entry.columns))})"
-    listed = f" WITH ({text})" if (text := ", ".join(spelt)) else ""
+    listed = with_clause({name: value for name, value in options.items() if value is not None})
     where = f" WHERE {entry.where}" if entry.where else ""
     return f"CREATE {entry.role.upper()} {quote(entry.name)} FOR {table}{columns}{listed}{where}"
-
-
-def _options(statement: exp.Expr, definer: Definer) -> dict[str, Any]:
-    return definer.option_values((each.left.name, each.right) for each in statement.args["options"] or ())
 
 
 def _where(statement: exp.Expr) -> str | None:

@@ -2,53 +2,44 @@
 
 import asyncio
 import uuid
-from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from sqlglot import exp
-
 from rowtide.catalog.metrics import Metric, MetricOptions
-from rowtide.errors import AlreadyExists, NotFound, QueryError
+from rowtide.errors import AlreadyExists, QueryError
 from rowtide.metrics.keys import key_columns, require_groups_selected
 from rowtide.metrics.naming import check_metric_name, shape_of, surprises
 from rowtide.metrics.series import families_of
 from rowtide.results import Result
-from rowtide.sql.dialect import literal, parse_one, placeholders, quote, with_user
-from rowtide.sql.metric_syntax import CreateMetric, DropMetric
+from rowtide.sql.dialect import in_database, parse_one, quote, with_clause, with_user
+from rowtide.sql.object_syntax import MetricStatement
 from rowtide.sql.plan import Plan
 from rowtide.sql.source import source
 from rowtide.statements.definitions import Definer
+from rowtide.statements.existence import conditionally
 from rowtide.system.definitions import SYSTEM_DATABASE, is_system_table
 
 if TYPE_CHECKING:
     from rowtide.session import Session
 
 
-async def run(session: "Session", statement: CreateMetric | DropMetric, definer: Definer) -> Result:
+async def run(session: "Session", statement: MetricStatement, definer: Definer) -> Result:
     """A metric shows its rows to whoever scrapes, and runs at every scrape, so only an admin may make one."""
     session.access.require_admin("manage metrics")
-    result, allowed = Result.of_rows(), AlreadyExists if isinstance(statement, CreateMetric) else NotFound
-    with suppress(allowed) if statement.args["exists"] else nullcontext():
-        if isinstance(statement, CreateMetric):
+    result, entries = Result.of_rows(), session.engine.catalog.metrics
+    with conditionally(statement, lambda: entries.find(statement.name)):
+        if statement.action == "CREATE":
             result.warnings += await _create(session, statement, definer)
         else:
-            await session.engine.catalog.metrics.drop(statement.name)
+            await entries.drop(statement.name)
     return result
 
 
-async def _create(session: "Session", statement: CreateMetric, definer: Definer) -> list[str]:
+async def _create(session: "Session", statement: MetricStatement, definer: Definer) -> list[str]:
     """It is run once, so that what would fail now is refused now. Returns any warnings."""
     entries, access, name = session.engine.catalog.metrics, session.access, statement.name
     replace = statement.args["replace"]
-    if replace and statement.args["exists"]:
-        raise QueryError("Write OR REPLACE or IF NOT EXISTS, and not both.")
     check_metric_name(name)
-    if not isinstance(statement.expression, exp.Query):
-        raise QueryError("Write a SELECT after the metric's AS.")
-    if placeholders(statement.expression):
-        raise QueryError("A metric outlives its statement, so it takes no parameters. Write their values.")
-    given = ((each.left.name, each.right) for each in statement.args["options"] or ())
-    options = MetricOptions.of(definer.option_values(given))
+    options = MetricOptions.of(definer.options(statement))
     if (taken := entries.find(name)) and not replace:
         raise AlreadyExists(f"Metric {taken.name} already exists.")
     query, queries = with_user(parse_one(source(statement.expression)), session.user), session.host.queries
@@ -113,14 +104,8 @@ async def show(session: "Session") -> Result:
     return Result.of_rows(rows, **texts, series="int64", max_series="int64", last_error="string")
 
 
-def create_statement(session: "Session", name: str) -> Result:
-    """As it can be run in this session."""
-    session.access.require_admin("see a metric's query")
+def create_statement(session: "Session", name: str) -> str:
     metric = session.engine.catalog.metrics.get(name)
-    options = ", ".join(
-        f"{option} = {literal(value) if isinstance(value, str) else value}"
-        for option, value in metric.options.model_dump(exclude_none=True).items()
-    )
-    use = "" if session.database.lower() == metric.database.lower() else f"USE {quote(metric.database)};\n"
-    sql = f"{use}CREATE METRIC {quote(metric.name)} WITH ({options}) AS\n{metric.query}"
-    return Result.of_rows([{"sql": sql}], sql="string")
+    options = with_clause(metric.options.model_dump(exclude_none=True))
+    sql = f"CREATE METRIC {quote(metric.name)}{options} AS\n{metric.query}"
+    return in_database(metric.database, session.database, sql)

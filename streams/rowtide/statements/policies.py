@@ -2,19 +2,19 @@
 
 import uuid
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from rowtide.catalog.journal import Draft
 from rowtide.catalog.policies import Policy
-from rowtide.errors import AlreadyExists, NotFound, QueryError
+from rowtide.errors import AlreadyExists, QueryError
 from rowtide.placement import tables
 from rowtide.placement.copies import disband
 from rowtide.results import Result
-from rowtide.sql.dialect import table_name
-from rowtide.sql.policy_syntax import PolicyStatement
+from rowtide.sql.dialect import quote, table_name, with_clause
+from rowtide.sql.object_syntax import PolicyStatement
 from rowtide.statements.definitions import Definer
+from rowtide.statements.existence import conditionally
 from rowtide.system.definitions import SYSTEM_DATABASE
 from rowtide_schemas.table import check_name
 
@@ -24,13 +24,10 @@ if TYPE_CHECKING:
 
 async def run(session: "Session", statement: PolicyStatement, definer: Definer) -> Result:
     session.access.require_admin("manage policies")
-    action, exists = statement.args["action"], statement.args["exists"]
-    if statement.args["replace"] and exists:
-        raise QueryError("Write OR REPLACE or IF NOT EXISTS, and not both.")
-    given = definer.option_values((each.left.name, each.right) for each in statement.args.get("options", ()))
-    with suppress(AlreadyExists if action == "CREATE" else NotFound) if exists else nullcontext():
+    action, given = statement.action, definer.options(statement)
+    with conditionally(statement, lambda: session.engine.catalog.policies.find(statement.name)):
         if action == "DROP":
-            return await _drop(session, statement.name, keeping=statement.args["keep"])
+            return await _drop(session, statement.name, keeping=bool(statement.text("ending")))
         await (
             _create(session, statement, given) if action == "CREATE" else _alter(session, statement, given)
         )
@@ -100,3 +97,9 @@ async def _drop(session: "Session", name: str, *, keeping: bool) -> Result:
     for table in (tables.COMPLIANCE, tables.ADVICE):
         await tables.forget(trusted, table, "policy = $1", policy.name)
     return Result.of_rows(rows, copy="string", kind="string", outcome="string")
+
+
+def create_statement(session: "Session", name: str) -> str:
+    policy = session.engine.catalog.policies.get(name)
+    covered = ", ".join(".".join(map(quote, each)) for each in policy.tables)
+    return f"CREATE POLICY {quote(policy.name)} FOR {covered}{with_clause(policy.given)}"

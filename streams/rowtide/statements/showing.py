@@ -10,7 +10,7 @@ from rowtide.catalog.table_subjects import TableSubject
 from rowtide.errors import Forbidden, QueryError
 from rowtide.results import Result
 from rowtide.spelling import plain_json
-from rowtide.sql.dialect import literal, quote
+from rowtide.sql.dialect import literal, quote, with_clause
 from rowtide.system.definitions import is_system_database
 from rowtide.system.tables import system_tables
 from rowtide_schemas.schema import Column
@@ -96,13 +96,9 @@ def schemas(catalog: Catalog, table: Table) -> Result:
     return Result.of_rows(rows, subject="string", version="int32", id="int32", schema="string")
 
 
-def create_statement(definition: TableDefinition) -> Result:
-    options = [
-        f"{name} = {value!r}" for name, value in definition.options.model_dump(exclude_none=True).items()
-    ]
-    name = ".".join(map(quote, definition.name))
-    sql = f"CREATE TABLE {name} {table_elements(definition)} WITH ({', '.join(options)})"
-    return Result.of_rows([{"sql": sql}], sql="string")
+def create_statement(definition: TableDefinition) -> str:
+    name, options = ".".join(map(quote, definition.name)), definition.options.model_dump(exclude_none=True)
+    return f"CREATE TABLE {name} {table_elements(definition)}{with_clause(options)}"
 
 
 def table_elements(definition: TableDefinition) -> str:

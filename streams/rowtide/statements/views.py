@@ -1,22 +1,20 @@
-"""CREATE, ALTER, DROP and EXPLAIN, of materialized views."""
+"""CREATE, ALTER and EXPLAIN, of materialized views."""
 
 import asyncio
-from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqlglot import exp
 
 from rowtide.catalog import Table
 from rowtide.catalog.views import Recipe
-from rowtide.errors import AlreadyExists, NotFound, QueryError, TableChanged
+from rowtide.errors import AlreadyExists, QueryError, TableChanged
 from rowtide.results import Result
-from rowtide.sql.dialect import parse_one, placeholders, table_name
-from rowtide.sql.plan import is_query
+from rowtide.sql.dialect import parse_one, table_name
+from rowtide.sql.object_syntax import ViewStatement
 from rowtide.sql.source import source
-from rowtide.sql.view_syntax import CreateView, DropViews, ExplainView, PauseView, SetViewOptions
 from rowtide.statements.definitions import Definer
+from rowtide.statements.existence import conditionally, is_taken_by, require_free
 from rowtide.statements.granting import give_to_creator
-from rowtide.statements.tables import require_may_drop
 from rowtide.views import defining
 from rowtide.views.compiling import compile_view
 from rowtide.views.defining import ViewOptions
@@ -42,52 +40,39 @@ class ViewStatements:
         self._catalog = session.engine.catalog
         self._definer = definer
 
-    async def run(self, statement: exp.Expr) -> Result:
-        result = Result.of_rows()
-        match statement:
-            case CreateView():
+    async def run(self, statement: ViewStatement) -> Result:
+        result, name = Result.of_rows(), table_name(statement.this, self._session.database)
+        with conditionally(statement, lambda: is_taken_by(self._session, name, "view")):
+            if statement.action == "CREATE":
                 result.warnings += await self._create(statement)
-            case SetViewOptions():
-                with _allowing(NotFound, statement):
-                    await self._set_options(statement)
-            case PauseView():
-                with _allowing(NotFound, statement):
-                    view = self._view(statement.this)
-                    self._access.require("ALTER", view)
-                    await self._catalog.views.set_paused(view, bool(statement.args["paused"]))
-            case DropViews():
-                await self._drop(statement)
+            else:
+                await self._alter(statement)
         return result
 
-    async def explain(self, statement: exp.Expr) -> Result:
-        if isinstance(statement, ExplainView):
+    async def explain(self, statement: ViewStatement) -> Result:
+        if statement.action == "EXPLAIN":
             view = self._view(statement.this)
             self._access.require("SELECT", view, "EXPLAIN")
-            return explanation(Plan.model_validate(self._catalog.views.of(view).current.recipe.plan))
+            return explanation(Plan.load(self._catalog.views.of(view).current.recipe.plan))
         name = self._name(statement)
         return explanation((await self._compile(statement, name, self._replaced(statement, name))).plan)
 
-    async def _create(self, statement: CreateView) -> list[str]:
+    async def _create(self, statement: ViewStatement) -> list[str]:
         name = self._name(statement)
-        if statement.args["replace"] and statement.args["exists"]:
-            raise QueryError("Write OR REPLACE or IF NOT EXISTS, and not both.")
         while True:
             try:
                 return await self._create_once(statement, name)
             except TableChanged:
                 await self._catalog.refresh()
             except AlreadyExists:
-                if statement.args["exists"]:
-                    return []
                 if not statement.args["replace"]:
                     raise
 
-    async def _create_once(self, statement: CreateView, name: TableName) -> list[str]:
+    async def _create_once(self, statement: ViewStatement, name: TableName) -> list[str]:
         """Returns any warnings."""
         if not (replaced := self._replaced(statement, name)):
             self._access.require("CREATE", name.database)
-            if taken := self._catalog.find(name):
-                raise AlreadyExists(f"{'View' if taken.is_view else 'Table'} {taken.name} already exists.")
+            require_free(self._session, name)
         before = {table.id: table for table in self._catalog.tables()}
         plan, options, definition = await self._compile(statement, name, replaced)
         if not all(each.table_id in before for each in plan.sources):
@@ -99,7 +84,7 @@ class ViewStatements:
             await reading_of(self._session.engine, self._access, query, database, *each)
             for each in zip(plan.sources, sources, strict=True)
         ]
-        kept = definition.options.model_dump(include={"partitions", "history_retention"})
+        kept = definition.options.model_dump(include=defining.TABLE_OPTIONS)
         recipe = Recipe(
             query=query,
             database=database,
@@ -118,9 +103,12 @@ class ViewStatements:
             await give_to_creator(self._session, await self._catalog.create_view(definition, recipe, sources))
         return omissions(self._session.engine, readings, sources)
 
-    async def _set_options(self, statement: SetViewOptions) -> None:
+    async def _alter(self, statement: ViewStatement) -> None:
         view, given = self._view(statement.this), self._definer.options(statement)
         self._access.require("ALTER", view)
+        if statement.action != "SET":
+            await self._catalog.views.set_paused(view, statement.action == "PAUSE")
+            return
         for name in given.keys() - {"history_retention"}:
             raise QueryError(
                 f"ALTER VIEW sets only history_retention, and not {name}. The other options shape a view's "
@@ -131,12 +119,8 @@ class ViewStatements:
 
     async def _compile(self, statement: exp.Expr, name: TableName, replaced: Table | None) -> _Compiled:
         session = self._session
-        if placeholders(statement):
-            raise QueryError("A view outlives its statement, so it takes no parameters. Write their values.")
-        if not is_query(statement.expression):
-            raise QueryError("Write a SELECT after the view's AS.")
-        options = ViewOptions.of(self._definer.options(statement))
-        table_options = options.for_table(replaced)
+        options = ViewOptions.of(self._definer.options(statement), replaced)
+        table_options = options.for_table
 
         def compile() -> _Compiled:
             plan = compile_view(
@@ -154,15 +138,6 @@ class ViewStatements:
             )
 
         return await asyncio.to_thread(compile)
-
-    async def _drop(self, statement: DropViews) -> None:
-        for node in statement.args["tables"]:
-            with _allowing(NotFound, statement):
-                view = self._view(node)
-                self._access.require("DROP", view)
-                require_may_drop(self._session, view)
-                await self._catalog.drop_table(view.name, cascade=bool(statement.args.get("cascade")))
-        await self._session.engine.forget_dropped()
 
     def _name(self, statement: exp.Expr) -> TableName:
         name = table_name(statement.this, self._session.database)
@@ -183,9 +158,5 @@ class ViewStatements:
         return table
 
 
-def _allowing(error: type[Exception], statement: exp.Expr) -> suppress | nullcontext[None]:
-    return suppress(error) if statement.args.get("exists") else nullcontext()
-
-
 def _column_names(statement: exp.Expr) -> tuple[str, ...]:
-    return tuple(column.name for column in statement.args.get("columns") or ())
+    return tuple(statement.args["columns"])

@@ -1,4 +1,4 @@
-"""SHOW ACTIVITY and SHOW WORKERS."""
+"""SHOW ACTIVITY, SHOW AGENTS and SHOW WORKERS."""
 
 import asyncio
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,11 @@ _ACTIVITY = pa.schema(
         "suspended": pa.int64(),
     }
 )
+_AGENTS = pa.schema(
+    dict.fromkeys(("name", "kind", "state"), pa.string())
+    | dict.fromkeys(("lag", "state_bytes", "tasks"), pa.int64())
+    | {"workers": pa.list_(pa.string()), "error": pa.string()}
+)
 _WORKERS = pa.schema(
     {"worker": pa.string(), "last_seen": TIMESTAMP, "tasks": pa.int64(), "failing": pa.int64()}
 )
@@ -38,6 +43,25 @@ async def activity(session: "Session") -> Result:
             row["last_published"] = flow.last_published and flow.last_published * 1000
         rows.append(row | {"suspended": suspended if may_count_suspense(access, table) else None})
     return Result(_ACTIVITY, [pa.RecordBatch.from_pylist(rows, _ACTIVITY)])
+
+
+async def agents(session: "Session") -> Result:
+    """Their figures count every row, and their errors may quote rows."""
+    session.access.require_admin("list agents")
+    rows = [
+        {
+            "name": agent.duty.name,
+            "kind": agent.duty.kind,
+            "state": agent.state,
+            "lag": agent.lag,
+            "state_bytes": agent.state_bytes,
+            "tasks": agent.duty.tasks,
+            "workers": sorted({each.heartbeat.worker for each in agent.heard.values() if each.attended}),
+            "error": agent.error,
+        }
+        for agent in (await session.host.survey.agents(fresh=True)).values()
+    ]
+    return Result(_AGENTS, [pa.RecordBatch.from_pylist(rows, _AGENTS).sort_by("name")])
 
 
 async def workers(session: "Session") -> Result:

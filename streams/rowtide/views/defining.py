@@ -5,18 +5,19 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
 from rowtide.catalog import Table
 from rowtide.errors import IncompatibleSchema, QueryError, SchemaError
 from rowtide.views.compiling import Closing
 from rowtide.views.plan import Plan
 from rowtide.views.types import storable
-from rowtide_schemas.errors import suggestion
+from rowtide_schemas.options import options_of
 from rowtide_schemas.schema import Column, RecordSchema
 from rowtide_schemas.table import HIDDEN_KEY, Duration, TableDefinition, TableName, TableOptions
 
-_KEPT_HISTORY = "1 day"
+TABLE_OPTIONS = {"partitions", "history_retention"}
+_KEPT_HISTORY = {"history_retention": "1 day"}
 """A view writes a row again at each change, so by default its superseded rows do not stay for ever."""
 _LONGEST = timedelta(days=36_500)
 _START_AGAIN = "Drop the view and create it again."
@@ -29,19 +30,14 @@ class ViewOptions(BaseModel, frozen=True, extra="forbid"):
         None
     )
     partitions: Any = None
-    history_retention: Any = _KEPT_HISTORY
+    history_retention: Any = None
+    """These two are judged as a table's are."""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        for name in given.keys() - cls.model_fields.keys():
-            hint = suggestion(name, cls.model_fields) or f" They have {', '.join(cls.model_fields)}."
-            raise SchemaError(f"Views have no option {name}.{hint}")
-        try:
-            options = cls.model_validate(given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            reason = first["msg"].removeprefix("Value error, ")
-            raise SchemaError(f"Option {first['loc'][0]}: {reason}.") from None
+    def of(cls, given: Mapping[str, Any], replaced: Table | None) -> Self:
+        """A replacement keeps what its table has, since the default could expire the view's history."""
+        kept = replaced.definition.options.model_dump(include=TABLE_OPTIONS) if replaced else _KEPT_HISTORY
+        options = options_of("Views", cls, {**kept, **given}, SchemaError)
         if options.grace is None and (options.idle or options.emit == "final"):
             needing = "idle" if options.idle else "emit = 'final'"
             raise SchemaError(
@@ -56,11 +52,9 @@ class ViewOptions(BaseModel, frozen=True, extra="forbid"):
         closing = Closing(self.grace, final_only=self.emit == "final")
         return closing._replace(idle=self.idle or closing.idle)
 
-    def for_table(self, replaced: Table | None) -> TableOptions:
-        partitions = self.partitions
-        if partitions is None and replaced:
-            partitions = replaced.definition.options.partitions
-        return TableOptions().updated({"partitions": partitions, "history_retention": self.history_retention})
+    @property
+    def for_table(self) -> TableOptions:
+        return TableOptions().updated(self.model_dump(include=TABLE_OPTIONS))
 
 
 def renamed(plan: Plan, names: Sequence[str]) -> Plan:

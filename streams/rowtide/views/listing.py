@@ -8,7 +8,7 @@ from rowtide.catalog import Catalog
 from rowtide.catalog.views import View
 from rowtide.errors import NotFound
 from rowtide.results import Result
-from rowtide.sql.dialect import literal, quote
+from rowtide.sql.dialect import in_database, quote, with_clause
 from rowtide.survey.survey import Survey
 from rowtide.survey.tables import may_count_suspense
 
@@ -29,16 +29,11 @@ async def views(catalog: Catalog, survey: Survey, access: Access, database: str 
     return Result.of_rows(rows, **texts, lag="int64", state_bytes="int64", suspended="int64", error="string")
 
 
-def create_statement(view: View, database: str) -> Result:
+def create_statement(view: View, database: str) -> str:
     """As it can be run in a session that uses this database."""
     recipe = view.current.recipe
     names = f" ({', '.join(map(quote, recipe.column_names))})" if recipe.column_names else ""
     retention = view.table.definition.options.model_dump(include={"history_retention"})
-    options = ", ".join(
-        f"{name} = {literal(value) if isinstance(value, str) else 'NULL' if value is None else value}"
-        for name, value in sorted((recipe.options | retention).items())
-    )
-    use = "" if database.lower() == recipe.database.lower() else f"USE {quote(recipe.database)};\n"
-    name = ".".join(map(quote, view.table.name))
-    sql = f"{use}CREATE MATERIALIZED VIEW {name}{names} WITH ({options}) AS\n{recipe.query}"
-    return Result.of_rows([{"sql": sql}], sql="string")
+    name, options = ".".join(map(quote, view.table.name)), dict(sorted((recipe.options | retention).items()))
+    sql = f"CREATE MATERIALIZED VIEW {name}{names}{with_clause(options)} AS\n{recipe.query}"
+    return in_database(recipe.database, database, sql)

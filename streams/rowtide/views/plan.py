@@ -4,12 +4,16 @@ Columns have names such as `price#12`, which are unique in a plan. Times are mic
 """
 
 import re
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rowtide.errors import FormatTooNew
 from rowtide_schemas.table import HIDDEN_KEY
+
+FORMAT = 1
+"""Of a plan, and so of the state and the messages of the view that runs it."""
 
 PARTITION, OFFSET = "rowtide partition", "rowtide offset"
 """What identifies a tuple of a table's history."""
@@ -270,7 +274,7 @@ class Timing(_Part):
 
 
 class Plan(_Part):
-    format: Literal[1] = 1
+    format: int = FORMAT
     root: Node
     sources: tuple[Source, ...]
     types: dict[str, str]
@@ -282,6 +286,14 @@ class Plan(_Part):
     """The result's columns that do, which may be `HIDDEN_KEY` alone."""
     retracts: bool
     timing: Timing | None = None
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any]) -> Self:
+        if stored["format"] > FORMAT:
+            raise FormatTooNew(
+                f"A view's plan has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
+            )
+        return cls.model_validate(stored)
 
     @property
     def result_types(self) -> dict[str, str]:
