@@ -59,6 +59,8 @@ def _check_names(node: Avro) -> None:
         for branch in node:
             _check_names(branch)
     elif isinstance(node, dict):
+        if node.get("type") == "error":
+            raise SchemaError("the type error belongs in Avro protocols; write record")
         _check_names(node.get("items") or node.get("values"))
         for symbol in node.get("symbols", ()) if node.get("type") == "enum" else ():
             check_name(symbol, "an ENUM value")

@@ -125,7 +125,7 @@ def _name_of(sql_type: exp.DataType) -> str:
 def _numbers(sql_type: exp.DataType) -> list[int]:
     texts = [argument.name for argument in sql_type.expressions]
     if len(texts) > 2 or not all(text.isdecimal() for text in texts):
-        raise SchemaError(f"{sql_type.sql('duckdb')} is not a type")
+        raise SchemaError(f"this {_name_of(sql_type)} is not a type; it takes one or two whole numbers")
     return [int(text) for text in texts]
 
 

@@ -39,11 +39,11 @@ def since_micros(since: Since | None) -> int | None:
 
 
 def as_text(since: int | None) -> str | None:
-    """What `since_micros` reads back as the same moment, or as one before every tuple."""
+    """What `since_micros` reads back as the same moment, or as the nearest that a datetime can be."""
     if since is None:
         return None
-    earliest = datetime.min.replace(tzinfo=UTC) - _EPOCH
-    return (_EPOCH + max(timedelta(microseconds=since), earliest)).isoformat()
+    earliest, latest = datetime.min.replace(tzinfo=UTC) - _EPOCH, datetime.max.replace(tzinfo=UTC) - _EPOCH
+    return (_EPOCH + min(max(timedelta(microseconds=since), earliest), latest)).isoformat()
 
 
 def _parse_since(text: str) -> timedelta | datetime:

@@ -5,6 +5,7 @@ import errno
 import os
 import random
 import stat
+import time
 import zipfile
 
 import pytest
@@ -13,6 +14,7 @@ import rowtide
 from rowtide import pauses
 from rowtide.arrays import binary
 from rowtide.log import Records, open_log
+from rowtide.log.embedded import clock
 from rowtide.settings import Settings
 from rowtide_agents.backup import back_up, restore
 from rowtide_agents.backup.copying import Copy
@@ -20,7 +22,7 @@ from rowtide_agents.backup.file import reading, writing
 from tests.backup.sites import restored, site
 from tests.backup.test_formats import GOLDEN
 from tests.cli.commands import Rowtide
-from tests.engine.helpers import table_of
+from tests.engine.helpers import records_in, table_of
 from tests.log.contract import mutated
 from tests.support import eventually
 
@@ -214,3 +216,16 @@ def test_any_damage_to_a_backup_is_named(tmp_path):
         except rowtide.InputError as error:
             refused += "damaged" in str(error)
     assert refused > 30
+
+
+async def test_a_suspense_keeps_its_tombstones_for_good_even_once_restored(old, tmp_path, monkeypatch):
+    await old.db.publish("jobs", {"n": "x"}, on_error="suspend")
+    await old.db.discard_suspense("jobs")
+    await back_up(old.engine, tmp_path / "backup")
+    async with restored(tmp_path / "backup", tmp_path / "new") as new:
+        for days in (0, 2, 4):
+            monkeypatch.setattr(clock, "now", lambda days=days: int(1000 * (time.time() + days * 86_400)))
+            for each in (old, new):
+                await each.engine.log.tidy()
+                kept = await records_in(each.engine, (await table_of(each.engine)).suspense)
+                assert [content for _, _, content in kept] == [None, None]

@@ -9,6 +9,7 @@ import pytest
 import rowtide
 from tests.engine.helpers import (
     append,
+    at,
     avro,
     framed,
     job,
@@ -21,7 +22,7 @@ from tests.engine.helpers import (
     with_empty_cache,
     work,
 )
-from tests.support import eventually
+from tests.support import compact, eventually
 
 ENTRIES = "SELECT stage, reason, position, value FROM suspense(jobs) ORDER BY position"
 
@@ -242,3 +243,36 @@ async def test_a_record_of_something_else_is_not_read_as_defaults(db, engine):
         await append(engine, (await table_of(engine, name)).tuples, 0, [record])
         assert tuples(await db.history(f"FROM {name}")) == []
         assert reason in await value(db.latest(f"SELECT reason FROM suspense({name})"))
+
+
+@pytest.mark.direct
+async def test_a_settled_entry_frees_its_bytes_and_stays_settled(jobs, engine):
+    table = await table_of(engine)
+    await jobs.publish("jobs", [job(1, cpus=0, site="discarded")], on_error="suspend")
+    await append(engine, table.tuples, 0, [avro(table, job(2, cpus=0, site="judged late"))])
+    assert await jobs.discard_suspense("jobs") == 2
+    await jobs.publish("jobs", [job(3, cpus=0, site="waiting")], on_error="suspend")
+    await work(engine)
+    await compact(engine.settings.url, table.suspense.name)
+
+    kept = b"".join(content or b"" for _, _, content in await records_in(engine, table.suspense))
+    assert (b"discarded" in kept, b"waiting" in kept) == (False, True)
+    assert b"waiting" in await value(jobs.latest("SELECT value FROM suspense(jobs)"))
+
+
+async def test_a_retried_row_has_the_defaults_of_its_first_publish(local):
+    await local.execute("CREATE TABLE t (n INT CHECK (n > 0), seen TIMESTAMPTZ DEFAULT now())")
+    await local.publish("t", [{"n": 0}, {"n": -1, "SEEN": at(0)}], on_error="suspend")
+    between = datetime.now(UTC)
+    await local.execute("ALTER TABLE t DROP CONSTRAINT n_check")
+    assert await local.retry_suspense("t") == (2, 0, 0)
+    [given, filled] = [row["seen"] for row in await local.history("FROM t ORDER BY n")]
+    assert at(0) == given < filled < between
+
+
+async def test_what_python_cannot_print_or_utf8_hold_is_suspended_too(local):
+    await local.execute("CREATE TABLE t (n INT)")
+    assert await local.publish("t", [{"n": 10**5000}, {"\ud800": 1}], on_error="suspend") == (0, 2)
+    huge, unknown = (row["reason"] for row in await local.latest("FROM suspense(t) ORDER BY position"))
+    assert "out of range" in huge
+    assert unknown.startswith("column \\ud800: does not exist")

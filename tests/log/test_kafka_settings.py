@@ -41,6 +41,7 @@ def test_a_password_keeps_its_punctuation_and_stays_out_of_reprs():
         ("broker?replication_factor=0", "setting replication_factor"),
         ("broker?username=ana", "go together"),
         ("broker?tls_ca_file=/no/such/file", "setting tls_ca_file"),
+        (f"broker?tls_ca_file={'x' * 300}", "too long"),
         (f"broker?tls=false&tls_ca_file={__file__}", "tls is false"),
         (f"broker?tls_key_file={__file__}", "need tls_cert_file"),
     ],

@@ -101,6 +101,11 @@ def test_text_that_is_no_record_schema_is_refused(text):
         RecordSchema.parse(text)
 
 
+def test_the_error_type_of_protocols_is_no_schema():
+    with pytest.raises(SchemaError, match="write record"):
+        normalize_schema('{"type": "error", "name": "E", "fields": []}')
+
+
 def test_a_schema_that_expands_exponentially_is_refused():
     types = {"c0": {"type": "record", "name": "R0", "fields": [{"name": "a", "type": "int"}]}}
     for level in range(1, 30):

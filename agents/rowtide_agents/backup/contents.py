@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel
 
-from rowtide.log import Topic
+from rowtide.log import Topic, TopicSpec
 
 FORMAT = 1
 
@@ -25,7 +25,12 @@ class PartitionCopy(BaseModel):
 class TopicCopy(BaseModel):
     topic: Topic
     compacted: bool
+    keeps_tombstones: bool = False
     partitions: list[PartitionCopy]
+
+    @property
+    def spec(self) -> TopicSpec:
+        return TopicSpec(self.topic.name, self.topic.partition_count, self.compacted, self.keeps_tombstones)
 
 
 class GroupPositions(BaseModel):

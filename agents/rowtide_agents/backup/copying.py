@@ -77,13 +77,16 @@ class Copy:
     async def _list_topics(self) -> bool:
         """Whether there are others than before."""
         topics = {each for each in await self._log.find_topics(OWN_PREFIX) if each.name not in OF_THE_MOMENT}
-        topics.update(topic for table in self._engine.catalog.tables() for topic in table.topics.values())
-        before = set(self._topics)
+        tables = self._engine.catalog.tables()
+        topics.update(topic for table in tables for topic in table.topics.values())
+        before, suspenses = set(self._topics), {table.suspense for table in tables}
         starts = await self._log.starts([each for topic in topics - before for each in topic.partitions])
         for topic in topics - before:
             partitions = [self._empty(each, starts[each]) for each in topic.partitions]
             compacted = await self._log.is_compacted(topic)
-            self._topics[topic] = TopicCopy(topic=topic, compacted=compacted, partitions=partitions)
+            self._topics[topic] = TopicCopy(
+                topic=topic, compacted=compacted, keeps_tombstones=topic in suspenses, partitions=partitions
+            )
         self._topics = {topic: self._topics[topic] for topic in sorted(topics)}
         return topics != before
 

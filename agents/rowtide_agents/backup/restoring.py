@@ -16,7 +16,7 @@ from rowtide.archives.folder import Folder
 from rowtide.catalog import Catalog, journal
 from rowtide.catalog.archives import Archive, ArchiveOptions
 from rowtide.errors import AlreadyExists, Error, LogError, NotFound, TopicGone
-from rowtide.log import Log, Partition, TopicSpec
+from rowtide.log import Log, Partition
 from rowtide.log.opening import open_as_stored
 from rowtide.log.restored import Filling, Original
 from rowtide.log_clock import log_time
@@ -87,9 +87,7 @@ async def _make_room(log: Log) -> None:
 
 
 async def _fill(filling: Filling, file: BackupReader, contents: Contents) -> Log:
-    await filling.begin(
-        [TopicSpec(each.topic.name, each.topic.partition_count, each.compacted) for each in contents.topics]
-    )
+    await filling.begin([each.spec for each in contents.topics])
     for each in contents.topics:
         # Caches go by the catalog's id, and the original's may hold what came after the backup.
         kept_id = None if each.topic.name == journal.TOPIC else each.topic.id

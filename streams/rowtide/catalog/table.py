@@ -180,7 +180,7 @@ def topic_specs(stored: Mapping[str, Any]) -> dict[str, TopicSpec]:
     partitions = stored["options"]["partitions"]
     specs = {
         "tuples": TopicSpec(public, partitions),
-        "suspense": TopicSpec(f"{public}-suspense", 1),
+        "suspense": TopicSpec(f"{public}-suspense", 1, compacted=True, keeps_tombstones=True),
         "changelog": TopicSpec(f"{internal}.changelog", partitions, compacted=True),
     }
     if stored.get("adopted"):

@@ -32,6 +32,8 @@ class TopicSpec(NamedTuple):
     name: str
     partitions: int
     compacted: bool = False
+    keeps_tombstones: bool = False
+    """Otherwise compaction removes one after a day."""
 
 
 class Topic(NamedTuple):

@@ -1,7 +1,6 @@
 """Checks users' rows against a table, and encodes the good ones."""
 
 import json
-import reprlib
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +25,7 @@ from rowtide.suspense.entries import id_of
 from rowtide_schemas import codec
 from rowtide_schemas.conform import conform
 from rowtide_schemas.errors import Fault
+from rowtide_schemas.flaws import show
 from rowtide_schemas.keys import encode_keys
 from rowtide_schemas.table import MAX_TUPLE_BYTES, TableDefinition
 
@@ -101,6 +101,13 @@ class Encoder:
             Outgoing.of(keys, values), indexes, _refusals(given, staged), event_times(rows, definition)
         )
 
+    def fill_defaults(self, rows: Collection[dict[str, Any]]) -> None:
+        """Give rows the computed defaults that they lack, such as `now()` or `current_user`."""
+        for name, compute in self.computed.items():
+            if lacking := [row for row in rows if name.lower() not in map(str.lower, row)]:
+                for row, value in zip(lacking, compute(len(lacking)), strict=True):
+                    row[name] = plain_json(_python(value))
+
     def _default(self, name: str, count: int) -> pa.Array:
         value = f"CAST({self._table.computed_defaults[name]} AS {self._table.column(name).sql_type})"
         query = with_user(parse_one(f"SELECT {value} FROM range(?)"), self._author.user)
@@ -133,10 +140,14 @@ def _as_json(given: InputBatch, index: int) -> bytes:
         }
     else:
         row = {str(name): value for name, value in given.rows[index].items()}
+    return row_json(row)
+
+
+def row_json(row: Mapping[str, Any]) -> bytes:
     try:
         return json.dumps(plain_json(row), ensure_ascii=False).encode(errors="backslashreplace")
     except (ValueError, RecursionError):
-        return json.dumps({name: reprlib.repr(value) for name, value in row.items()}).encode()
+        return json.dumps({name: show(value) for name, value in row.items()}).encode()
 
 
 def _python(value: pa.Scalar) -> Any:

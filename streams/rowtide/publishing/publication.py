@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rowtide.errors import Error, PublishIncomplete, PublishRefused, Refusal, RowsForbidden
 from rowtide.inputs import InputBatch
 from rowtide.publishing.digest import Digest
-from rowtide.publishing.encoder import Encoded, Encoder
+from rowtide.publishing.encoder import Encoded, Encoder, row_json
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.publishing.places import Places
@@ -99,7 +99,7 @@ class Publication:
                 kept.append((stage, refusal))
             else:
                 returned.append(refusal)
-        self.suspend(self._marking_unfaithful(kept) if kept else [])
+        self.suspend(self._for_retrying(kept) if kept else [])
         return iter(returned)
 
     def _keep(self, given: InputBatch, encoded: Encoded) -> None:
@@ -118,9 +118,15 @@ class Publication:
                 [Outgoing.of(*entries.encode_as(held, self._suspender.schema_id), suspended=True)]
             )
 
-    def _marking_unfaithful(self, refused: list[tuple[str, Refusal]]) -> list[tuple[str, Refusal]]:
-        """A bad row whose JSON is good held something that JSON cannot, so it must never be retried."""
+    def _for_retrying(self, refused: list[tuple[str, Refusal]]) -> list[tuple[str, Refusal]]:
+        """A retry is by someone else and later, so defaults are worked out now."""
         rows = {n: json.loads(each.content) for n, (stage, each) in enumerate(refused) if stage == "publish"}
+        if self._encoder.computed:
+            self._encoder.fill_defaults(rows.values())
+            for n, row in rows.items():
+                if len(content := row_json(row)) <= entries.MAX_KEPT_BYTES:
+                    refused[n] = "publish", refused[n][1]._replace(content=content)
+        # A bad row whose JSON is good held something that JSON cannot, so it must never be retried.
         passed = self._encoder.encode(InputBatch(list(rows.values()), list(rows))).rows
         unfaithful = set(np.array(list(rows))[passed].tolist())
         return [("read" if row in unfaithful else stage, each) for row, (stage, each) in enumerate(refused)]

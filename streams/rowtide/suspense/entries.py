@@ -1,4 +1,8 @@
-"""The records of a table's suspense topic: Avro entries keyed by id, and a tombstone for each one settled."""
+"""The records of a table's suspense topic: Avro entries keyed by id, and a tombstone for each one settled.
+
+Compaction frees a settled entry's bytes. An entry may be written after it was settled, as when its agent was
+behind, and would then supersede its own tombstone. So a second one, for `settled/ID`, is kept for good.
+"""
 
 import json
 import re
@@ -18,7 +22,7 @@ from rowtide.catalog.registry import Registry
 from rowtide.clock import now_micros
 from rowtide.errors import NotFound, Refusal, SchemaError
 from rowtide.formats import require_format
-from rowtide.log import Partition, Records
+from rowtide.log import Batch, Partition, Records
 from rowtide.tuples import Tuples
 from rowtide_schemas import codec
 from rowtide_schemas.resolution import resolve
@@ -56,6 +60,7 @@ MAX_KEPT_BYTES = 3 * 1024 * 1024
 """An entry must itself fit in a record. The rest of a larger value is only in the table's topic."""
 MAX_KEPT_KEY_BYTES = 512 * 1024
 MAX_REASON = 2000
+_SETTLED = b"settled/"
 STEADY_ID = re.compile(r"[0-9a-f]{20}")
 """What `id_of` gives. No other entry has such an id, so a client may choose one."""
 
@@ -94,8 +99,8 @@ def of_refusals(refusals: Sequence[tuple[str, Refusal]], origin: str) -> pa.Reco
         {
             "id": refusal.entry_id or uuid.uuid4().hex[:16],
             "stage": stage,
-            "reason": (f"column {refusal.column}: " * bool(refusal.column) + refusal.reason)[:MAX_REASON],
-            "source": refusal.place.removesuffix("line").removesuffix("row").strip() or "publish",
+            "reason": _text(f"column {refusal.column}: " * bool(refusal.column) + refusal.reason),
+            "source": _text(refusal.place.removesuffix("line").removesuffix("row").strip()) or "publish",
             "position": refusal.row,
             "value": refusal.content,
             "origin": origin,
@@ -104,6 +109,11 @@ def of_refusals(refusals: Sequence[tuple[str, Refusal]], origin: str) -> pa.Reco
         for stage, refusal in refusals
     ]
     return pa.RecordBatch.from_pylist(entries, ENTRY.arrow)
+
+
+def _text(text: str) -> str:
+    """A file's name, or a row's key, may hold what UTF-8 cannot."""
+    return text[:MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 def of_view(
@@ -162,4 +172,11 @@ def records(table: Table, keys: pa.Array, values: pa.Array) -> Records:
 
 
 def tombstones(table: Table, ids: Sequence[str]) -> Records:
-    return records(table, binary([entry_id.encode() for entry_id in ids]), pa.nulls(len(ids), pa.binary()))
+    keys = [entry_id.encode() for entry_id in ids]
+    keys += [_SETTLED + key for key in keys]
+    return records(table, binary(keys), pa.nulls(len(keys), pa.binary()))
+
+
+def ids_in(batch: Batch) -> pa.Array:
+    """The entry that each record of a suspense topic is about."""
+    return pc.replace_substring_regex(batch.keys(), b"^" + _SETTLED, b"")

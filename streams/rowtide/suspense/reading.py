@@ -14,7 +14,7 @@ from rowtide.catalog import Table
 from rowtide.engine import Engine
 from rowtide.log import Batch, Positions, read_span
 from rowtide.suspense import entries
-from rowtide_schemas.arrays import Mask, flags, present
+from rowtide_schemas.arrays import flags, present
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,14 @@ class SuspenseSnapshot:
         tombstones, own = [pa.array([], pa.binary())], []
         async with read_span(self.engine.log, {}, self.end) as batches:
             async for batch in batches:
-                if batch.values.null_count:
-                    tombstones.append(batch.keys().filter(~present(batch.values) & ~self._is_a_views(batch)))
-                places = pa.table({"id": batch.keys(), "offset": batch.offsets()})
+                ids = entries.ids_in(batch)
+                is_a_views = flags(pc.match_substring_regex(ids, r"^\d+:")) if view else np.False_
+                tombstones.append(ids.filter(~present(batch.values) & ~is_a_views))
+                places = pa.table({"id": ids, "offset": batch.offsets()})
                 if view:
-                    is_serving = flags(pc.starts_with(batch.keys(), view.current.entry_prefix))
-                    places = places.filter(is_serving | ~self._is_a_views(batch))
+                    places = places.filter(
+                        flags(pc.starts_with(ids, view.current.entry_prefix)) | ~is_a_views
+                    )
                 own.append(places)
         standing = np.zeros(0, np.int64)
         if own:
@@ -85,12 +87,6 @@ class SuspenseSnapshot:
                 pa.concat_tables(own).group_by("id").aggregate([("offset", "max")])["offset_max"].to_numpy()
             )
         return pa.concat_arrays(tombstones), np.sort(standing)
-
-    def _is_a_views(self, batch: Batch) -> Mask:
-        """Which records are of a view's rows, in this generation or another."""
-        if not self.table.is_view:
-            return np.zeros(len(batch.values), bool)
-        return flags(pc.match_substring_regex(batch.keys(), r"^\d+:"))
 
     def _stored(self, batch: Batch, standing: Integers) -> list[pa.RecordBatch]:
         """Leaves out what the tail also gives."""

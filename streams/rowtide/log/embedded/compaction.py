@@ -206,8 +206,9 @@ def _finish(connection: sqlite3.Connection, job: _Job, clean_bytes: int, has_tom
     if has_tombstones:
         # The day runs from now, not from the append: a reader may only just have seen the deleted record.
         connection.execute(
-            "UPDATE partitions SET expiry_offset = ?, expiry_time = ? WHERE id = ? AND expiry_time IS NULL",
-            (job.end_offset, clock.now() + TOMBSTONE_MILLISECONDS, job.id),
+            "UPDATE partitions SET expiry_offset = ?, expiry_time = ?"
+            " WHERE id = ? AND expiry_time IS NULL AND compacted != ?",
+            (job.end_offset, clock.now() + TOMBSTONE_MILLISECONDS, job.id, directory.KEEPS_TOMBSTONES),
         )
 
 

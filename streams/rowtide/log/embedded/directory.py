@@ -9,10 +9,13 @@ from rowtide.errors import LogError, TopicGone
 from rowtide.log.checks import require_number, require_partitions
 from rowtide.log.interface import Partition, Topic, TopicSpec
 
+KEEPS_TOMBSTONES = 2
+"""What a partition's `compacted` may be, besides 0 and 1."""
+
 
 class PartitionState(NamedTuple):
     id: int
-    compacted: bool
+    compacted: int
     start: int
     end: int
     peak_time: int
@@ -34,7 +37,7 @@ def topics(connection: sqlite3.Connection) -> list[Topic]:
 def find_matching(connection: sqlite3.Connection, spec: TopicSpec) -> Topic | None:
     """Refuse a topic of the other kind: it would lose records that the caller counts on."""
     topic = find(connection, spec.name)
-    if topic and states_of(connection, topic)[0].compacted != spec.compacted:
+    if topic and bool(states_of(connection, topic)[0].compacted) != spec.compacted:
         raise LogError(f"The topic {spec.name} exists, but is {'not ' if spec.compacted else ''}compacted.")
     return topic
 
@@ -84,8 +87,9 @@ def _insert(connection: sqlite3.Connection, spec: TopicSpec) -> Topic:
     require_partitions(spec)
     topic = Topic(spec.name, uuid.uuid4().hex, spec.partitions)
     connection.execute("INSERT INTO topics (name, id, partition_count) VALUES (?, ?, ?)", topic)
+    compacted = KEEPS_TOMBSTONES if spec.compacted and spec.keeps_tombstones else spec.compacted
     connection.executemany(
         "INSERT INTO partitions (topic_id, number, compacted) VALUES (?, ?, ?)",
-        [(topic.id, number, spec.compacted) for number in range(spec.partitions)],
+        [(topic.id, number, compacted) for number in range(spec.partitions)],
     )
     return topic

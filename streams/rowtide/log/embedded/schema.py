@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS partitions (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     topic_id TEXT NOT NULL,
     number INTEGER NOT NULL,
-    compacted INTEGER NOT NULL,
+    compacted INTEGER NOT NULL,               -- 2 if it keeps its tombstones too
     start_offset INTEGER NOT NULL DEFAULT 0,
     end_offset INTEGER NOT NULL DEFAULT 0,
     peak_time INTEGER NOT NULL DEFAULT 0,     -- the greatest append time so far

@@ -104,6 +104,8 @@ def parse_url(url: str) -> tuple[list[Address], KafkaSettings]:
     given: dict[str, Any] = dict(_parameters(query))
     try:
         return addresses, KafkaSettings(**given)
+    except OSError as error:
+        raise SettingsError(f"A file in the Kafka settings cannot be used: {error.strerror}.") from None
     except ValidationError as error:
         problem = error.errors()[0]
         subject = f"setting {problem['loc'][0]}" if problem["loc"] else "settings"

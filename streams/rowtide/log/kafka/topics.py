@@ -37,6 +37,8 @@ _COMPACTED_CONFIG = {
     "segment.ms": _HOUR_MS,
     "delete.retention.ms": 24 * _HOUR_MS,
 }
+# Kafka adds this to the time, so the greatest long would overflow.
+_KEEPING_CONFIG = {**_COMPACTED_CONFIG, "delete.retention.ms": 2**62}
 _ESSENTIAL = ["message.timestamp.type", "retention.ms", "retention.bytes", "cleanup.policy"]
 
 
@@ -104,7 +106,8 @@ async def is_compacted(cluster: Cluster, topic: Topic) -> bool:
 
 
 def _config(spec: TopicSpec) -> dict[str, object]:
-    return {**_COMMON_CONFIG, **(_COMPACTED_CONFIG if spec.compacted else _PLAIN_CONFIG)}
+    compacting = _KEEPING_CONFIG if spec.keeps_tombstones else _COMPACTED_CONFIG
+    return {**_COMMON_CONFIG, **(compacting if spec.compacted else _PLAIN_CONFIG)}
 
 
 async def _create(cluster: Cluster, specs: Sequence[TopicSpec], copies: int = _COPIES) -> None:
