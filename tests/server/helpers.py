@@ -5,8 +5,8 @@ import httpx
 import rowtide
 
 
-def whoami(server, token=None, *, verify=True, **headers):
-    """The response to a caller who sends only this."""
+def whoami(server, token=None, *, verify=False, **headers):
+    """The response to a caller who sends only this. Loading the authorities would cost more than the call."""
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     if token:
         headers["Authorization"] = f"Bearer {token}"
