@@ -128,20 +128,18 @@ async def test_a_result_counts_for_what_the_server_would_make_of_it(tmp_path):
         assert answer.to_arrow()["n"].to_pylist() == list(range(2000))
 
 
-@pytest.mark.parametrize(
-    ("condition", "limit"),
-    [
-        ("length(repeat('x', n * 100_000)) > 0", "memory limit"),
-        ("levenshtein(repeat('a', n * 20), repeat('b', n * 20)) > 0", "time limit"),
-    ],
-)
-async def test_a_check_that_meets_a_limit_does_not_blame_the_row(tmp_path, small_memory, condition, limit):
+async def test_a_check_that_meets_a_limit_does_not_blame_the_row(tmp_path, small_memory):
+    conditions = {
+        "memory": "length(repeat('x', n * 100_000)) > 0",
+        "time": "levenshtein(repeat('a', n * 20), repeat('b', n * 20)) > 0",
+    }
     async with server(tmp_path, max_query_seconds=1, **small_memory) as host:
-        await ask(host, f"CREATE TABLE t (n BIGINT CHECK ({condition}))")
-        with pytest.raises(rowtide.LimitExceeded, match=limit):
-            await ask(host, "INSERT INTO t VALUES (1), (20_000)")
-        await ask(host, "INSERT INTO t VALUES (1)")
-        assert await value(ask(host, "SELECT count(*) FROM t")) == 1
+        for limit, condition in conditions.items():
+            await ask(host, f"CREATE TABLE t_{limit} (n BIGINT CHECK ({condition}))")
+            with pytest.raises(rowtide.LimitExceeded, match=f"{limit} limit"):
+                await ask(host, f"INSERT INTO t_{limit} VALUES (1), (20_000)")
+            await ask(host, f"INSERT INTO t_{limit} VALUES (1)")
+            assert await value(ask(host, f"SELECT count(*) FROM t_{limit}")) == 1
 
 
 def test_slow_expressions_give_way_to_work_that_is_waiting(monkeypatch):

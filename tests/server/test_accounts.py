@@ -133,7 +133,8 @@ def test_a_login_ends_with_its_token_or_its_account(server, db, move_clock):
             logins[fate]()
 
 
-def test_revoking_a_token_ends_its_subscriptions(server, db):
+def test_revoking_a_token_ends_its_subscriptions(server, db, monkeypatch):
+    monkeypatch.setattr("rowtide.subscriptions.hub.TICK_SECONDS", 0.01)
     db.execute("CREATE TABLE t (n INT)")
     with (
         rowtide.connect(server.url, token=server.token) as admin,
@@ -218,9 +219,14 @@ def test_a_server_keeps_its_last_admin(server, db):
     assert [name for name, (_, is_admin, _) in accounts(db).items() if is_admin] == ["heir"]
 
 
-def test_a_drop_warns_when_the_name_would_lead_to_its_rows(db):
-    db.execute("CREATE TABLE t (owner TEXT); CREATE USER ana; CREATE USER bo")
-    db.execute("GRANT SELECT ON t TO bo WHERE owner = current_user")
-    assert db.execute("DROP USER ana").warnings == []
-    db.execute("GRANT SELECT ON t TO public WHERE owner = current_user")
-    assert "main.t use current_user" in db.execute("DROP USER bo").warnings[0]
+@pytest.mark.parametrize("holder", ["public", "ops", "ana"])
+def test_a_name_that_leads_to_a_dropped_accounts_rows_is_not_given_out_by_accident(db, holder):
+    db.execute("CREATE TABLE t (owner TEXT); CREATE USER ana; CREATE USER bo; CREATE GROUP ops")
+    db.execute("GRANT SELECT ON t TO ana WHERE owner = current_user; DROP USER bo; CREATE USER bo")
+    db.execute(f"REVOKE SELECT ON t FROM ana; GRANT SELECT ON t TO {holder} WHERE owner = current_user")
+    db.execute("DROP USER ana")
+    for sql in ("USER ana", "SERVICE IF NOT EXISTS ANA", "USER ana WITH (reuse_name = false)"):
+        with pytest.raises(rowtide.QueryError, match=r"its rows of main\.t to the new one"):
+            db.execute(f"CREATE {sql}")
+    db.execute("CREATE USER ana WITH (reuse_name = true); CREATE USER IF NOT EXISTS ana")
+    db.execute("DROP USER ana; DROP TABLE t; CREATE TABLE t (owner TEXT); CREATE USER ana")

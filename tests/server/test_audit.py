@@ -8,6 +8,11 @@ from tests.server.helpers import audit, wait_for, whoami
 from tests.serving import Served
 
 
+@pytest.fixture(autouse=True)
+def quick_writes(monkeypatch):
+    monkeypatch.setattr("rowtide.access.recording._GATHERING_SECONDS", 0.1)
+
+
 def summary(rows):
     return [(row["account"], row["action"], row["outcome"], row["detail"]) for row in rows]
 

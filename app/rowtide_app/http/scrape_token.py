@@ -68,7 +68,9 @@ class ScrapeToken:
     async def _account(self, token: tokens.Token | None) -> Account:
         """Looked at every time, since an admin may have changed it after the token was made."""
         if not self._accounts.find(ACCOUNT):
-            await run_script(self._session, f"CREATE SERVICE IF NOT EXISTS {ACCOUNT}")
+            await run_script(
+                self._session, f"CREATE SERVICE IF NOT EXISTS {ACCOUNT} WITH (reuse_name = true)"
+            )
         account = self._accounts.get(ACCOUNT)
         if account.admin or account.kind != "service":
             if token:

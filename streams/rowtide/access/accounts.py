@@ -6,7 +6,7 @@ one's name inherits none of its tokens, identities, memberships or grants.
 
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
@@ -64,6 +64,10 @@ class Accounts:
     def group_names(self, account: Account) -> list[str]:
         return sorted(group.name for group in map(self.by_id, account.groups) if group)
 
+    def legacy(self, name: str) -> Sequence[str]:
+        """What `drop` was given for the last account of that name, unless there has been another since."""
+        return self._journal.get(_legacy_key(name)) or ()
+
     def _groups_of(self, stored: dict[str, Any], objects: Draft | Journal) -> dict[str, Any]:
         groups, unvisited = {}, list(stored["groups"])
         while unvisited:
@@ -84,6 +88,8 @@ class Accounts:
             raise AlreadyExists(f"There is already a {holder.kind} named {holder.name}.")
         id = uuid.uuid4().hex
         draft.set(_name_key(name), id)
+        if self.legacy(name):
+            draft.set(_legacy_key(name), None)
         draft.set(_key(id), {"name": name, "kind": kind, "admin": admin, "groups": []})
         return Account(id, name, kind, admin, frozenset())
 
@@ -103,12 +109,14 @@ class Accounts:
 
         await self._alter(member, leave)
 
-    async def drop(self, account: Account) -> None:
+    async def drop(self, account: Account, legacy: Sequence[str] = ()) -> None:
         def write(draft: Draft) -> None:
             _stored(draft, account)
             grants = (key for key, _ in self._journal.items(grants_prefix(account.id)))
             for key in (_key(account.id), _name_key(account.name), *grants):
                 draft.set(key, None)
+            if legacy:
+                draft.set(_legacy_key(account.name), legacy)
             self._require_an_admin_left(draft)
 
         await self._journal.change(write)
@@ -154,3 +162,7 @@ def _key(id: str) -> str:
 
 def _name_key(name: str) -> str:
     return f"account-name/{name.lower()}"
+
+
+def _legacy_key(name: str) -> str:
+    return f"account-legacy/{name.lower()}"

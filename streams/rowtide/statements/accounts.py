@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from rowtide.access import tokens
 from rowtide.access.accounts import Account, Accounts, Kind
-from rowtide.access.grants import PUBLIC, describe, every_grant, securables
 from rowtide.access.identities import Identities, Identity
+from rowtide.access.legacies import legacy_of, require_no_legacy
 from rowtide.errors import NotFound, QueryError
 from rowtide.results import Result
 from rowtide.sql.account_syntax import AccountStatement
-from rowtide.sql.dialect import parse_one, uses_user
 from rowtide.statements.existence import conditionally
 
 if TYPE_CHECKING:
@@ -48,36 +47,25 @@ class AccountStatements:
                 await self._drop_token(name)
             return result
         self._access.require_admin("change accounts")
-        dropped = statement.action == "DROP" and self._accounts.find(name)
         with conditionally(
             statement, lambda: (now := self._accounts.find(name)) and now.kind == statement.kind
         ):
             await self._change(statement, options)
-        return self._warning_of_heirs(dropped) if dropped else result
-
-    def _warning_of_heirs(self, dropped: Account) -> Result:
-        """Rows know their owner by name alone."""
-        result, targets = Result.of_rows(), securables(self._catalog)
-        shared = {PUBLIC, *(each.id for each in self._accounts.all() if each.kind == "group")}
-        tables = {
-            describe(targets[grant.on])
-            for holder, grant in every_grant(self._catalog)
-            if holder in shared and grant.on in targets and grant.where and uses_user(parse_one(grant.where))
-        }
-        if tables:
-            result.warnings.append(
-                f"Grants on {', '.join(sorted(tables))} use current_user, so a new account named "
-                f"{dropped.name} could reach this one's rows. Do not use the name again while they are kept."
-            )
         return result
 
     async def _change(self, statement: AccountStatement, options: Options) -> None:
         accounts, name, kind = self._accounts, statement.name, cast(Kind, statement.kind)
         match statement.action:
             case "CREATE":
-                await accounts.create(name, kind, admin=_admin_option(options))
+                options = dict(options)
+                reuses_name, admin = options.pop("reuse_name", False), _admin_option(options)
+                # An admin reaches every row anyway.
+                if reuses_name is not True and not admin:
+                    require_no_legacy(self._catalog, name)
+                await accounts.create(name, kind, admin=admin)
             case "DROP":
-                await accounts.drop(self._named(name, kind))
+                account = self._named(name, kind)
+                await accounts.drop(account, legacy_of(self._catalog, account))
             case "SET":
                 await accounts.set_admin(self._named(name, kind), _admin_option(options))
             case "ADD MEMBER":
