@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_MOST_ZEROS = 100
+
 
 def plain_json(value: Any) -> Any:
     match value:
@@ -20,7 +22,8 @@ def plain_json(value: Any) -> Any:
         case None | bool() | int() | float() | str():
             return value
         case Decimal():
-            return format(value, "f")
+            # Written out, 1e999999999 would fill a gigabyte.
+            return format(value, "f") if abs(value.adjusted()) <= _MOST_ZEROS else str(value)
         case date() | time():
             return value.isoformat().replace("+00:00", "Z")
         case bytes() | bytearray():

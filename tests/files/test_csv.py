@@ -42,6 +42,7 @@ SAVED = {
     "title with a comma": ("Jobs, by site\n\n" + SEMICOLONS, [4, 5]),
     "spreadsheet title": ("Jobs,,,\nExported:,2024-05-01,,\n,,,\n" + CLEAN, [5, 6]),
     "grouped headings": ("Who,,What,\n" + CLEAN, [3, 4]),
+    "many comments": ("# From the farm\n" * 150 + CLEAN, [152, 153]),
     "comments": ("# From the farm\n# a, b, c, d\n" + CLEAN, [4, 5]),
 }
 

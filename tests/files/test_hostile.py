@@ -16,6 +16,7 @@ import pytest
 
 import rowtide
 from rowtide.connectors import Commit, Input
+from rowtide_connectors.files import InputFile
 from rowtide_connectors.following import FileSource
 from rowtide_connectors.following.options import FollowingOptions
 
@@ -71,6 +72,21 @@ def test_a_mutated_file_gives_rows_or_a_refusal(read, name):
             followed(name)
     assert len(refusals) < 60
     assert [message for message in refusals if name not in message or "\n" in message] == []
+
+
+def test_an_avro_block_that_counts_too_few_rows_is_damaged(read):
+    with pytest.raises(rowtide.InputError, match="damaged"):
+        read(SAMPLES["a.avro"].replace(b"-" * 16 + b"\x06", b"-" * 16 + b"\x04"), "a.avro")
+
+
+def test_a_number_with_a_huge_exponent_is_suspended_as_it_was_written(tmp_path):
+    numbers = {"d": "1E+999999999", "n": "1E+999999999", "m": "1E-999999999", "t": "1E+999999999"}
+    (path := tmp_path / "a.jsonl").write_text("".join(f'{{"{name}": {n}}}\n' for name, n in numbers.items()))
+    with rowtide.connect(tmp_path / "log") as db, InputFile(str(path)) as file:
+        db.execute("CREATE TABLE t (d DECIMAL(9, 2), n BIGINT, m INT, t TIMESTAMP)")
+        assert db.publish("t", file, on_error="suspend") == (0, 4)
+        kept = [json.loads(entry["value"]) for entry in db.history("FROM suspense(t) ORDER BY position")]
+    assert kept == [{name: n} for name, n in numbers.items()]
 
 
 @pytest.mark.usefixtures("read")

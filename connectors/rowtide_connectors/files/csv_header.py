@@ -66,9 +66,10 @@ def find_header(name: str, start: str, separator: str | None, usual_separator: s
 
 def _read(name: str, start: str, dialect: Dialect, skip: int) -> _Reading:
     records = (record for record in dialect.records(start, 1) if record.line > skip and not record.is_blank)
-    head = list(islice(records, _RECORDS_SEARCHED))
-    while len(head) > 1 and _is_comment(head[0], head[1]):
-        del head[0]
+    head = list(islice(records, 2))
+    while len(head) > 1 and _is_comment(*head):
+        head = [head[1], *islice(records, 1)]
+    head += islice(records, _RECORDS_SEARCHED - len(head))
     if not head:
         raise InputError(f"{name} has no header. Start it with a line of column names.")
     index = _title_length(head)

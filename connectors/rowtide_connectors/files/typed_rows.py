@@ -57,6 +57,8 @@ def read_avro(content: Content) -> Iterator[InputBatch]:
                 if size >= _BATCH_BYTES or len(rows) >= _MOST_ROWS:
                     yield InputBatch(rows, range(first, first + len(rows)), f"{content.name} row")
                     rows, first, size = [], first + len(rows), 0
+            if block.bytes_.read(1):
+                raise ValueError("a block holds more than its count of rows")
         # fastavro takes a file that ends inside a block's row count for a whole one.
         if stream.tell() > end:
             raise EOFError
@@ -160,7 +162,9 @@ def _declared_by(content: Content) -> Iterator[None]:
     try:
         yield
     except SchemaError as error:
-        raise InputError(f"No table can have the columns of {content.name}: {error}") from error
+        raise InputError(
+            f"No table can have the columns of {content.name}: {str(error).rstrip('.')}."
+        ) from error
 
 
 def _names(content: Content, headers: list[str]) -> list[str]:

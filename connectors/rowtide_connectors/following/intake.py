@@ -29,7 +29,7 @@ class Intake:
     def sample(self, files: Sequence[Found]) -> str | None:
         """A new table's columns come from the newest files. Of any table, the filters learn the names.
 
-        Returns why a file that should have rows gave no columns, if one did not.
+        Returns why some file that should have given columns did not.
         """
         flaw = None
         with ExitStack() as stack, stopping_the_source():
@@ -42,8 +42,9 @@ class Intake:
                         self._table.chosen(next(whole.batches(), InputBatch([], [])))
                         if self._table.grows and (whole.declared_columns() or whole.survey().names):
                             samples.append(whole)
-                        else:
-                            flaw = f"{found.path} has no rows to take columns from."
+                        elif self._table.grows:
+                            cause = whole.survey().first_unreadable or f"{found.path} has no rows"
+                            flaw = f"{cause.rstrip('.')}."
                 except InputError as error:
                     flaw = worded(error)
                 except (Moved, Damaged):
