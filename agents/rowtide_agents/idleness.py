@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from rowtide.applications.databases import prompt
 from rowtide.applications.progress import Goal
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
 from rowtide.log import Log, Positions
-from rowtide.views.closing import PATIENCE, Closer, closed_before
-from rowtide.views.health import is_running
+from rowtide.views.closing import PATIENCE, Closer, Notes, closed_before
 from rowtide.views.progress import goal_of, looks, short_of, stages
 from rowtide_agents.applications.agent import ApplicationAgent
 from rowtide_agents.applications.relay import RelayAgent
@@ -87,9 +87,11 @@ class Idleness:
         timed = {each: len(await self._path(each)) for each in views if each.generation.recipe.needs_ticks}
         for depth in sorted(set(timed.values())):
             now = await self._engine.clock.now() * 1000
-            for view in (each for each in timed if timed[each] == depth):
-                await self._tell(view, now)
-            await self._settle()
+            # Windows close as tasks hear of each other's clocks, and their rows may take more ticks to give.
+            for _ in range(2):
+                for view in (each for each in timed if timed[each] == depth):
+                    await self._tell(view, now)
+                await self._settle()
 
     async def _finish_applications(self) -> None:
         """Each has a step at the present time, and as many more as it asks for."""
@@ -121,16 +123,15 @@ class Idleness:
             await self._settle()
 
     async def _tell(self, view: ViewAgent, now: int) -> None:
-        engine, recipe = self._engine, view.generation.recipe
-        closer = Closer(engine.log, view.generation) if recipe.plan["timing"] else None
+        log, recipe = self._engine.log, view.generation.recipe
+        is_done = (
+            partial(Closer(log, view.generation).has_closed, now, patient=recipe.emits_final)
+            if recipe.plan["timing"]
+            else partial(Notes(log, view.generation).have_given, now)
+        )
 
         async def is_told(agents: Sequence[Hosted]) -> bool:
-            if not any(each.id == view.id and not each.is_halted for each in agents):
-                return True
-            if closer:
-                return await closer.has_closed(now, patient=recipe.emits_final)
-            waited = await engine.clock.now() * 1000 - now > 2e6 * view.tick_seconds
-            return waited and await is_running(engine, view.generation)
+            return not any(each.id == view.id and not each.is_halted for each in agents) or await is_done()
 
         await self._until(is_told)
 

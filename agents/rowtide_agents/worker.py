@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 
 from rowtide.engine import Engine
 from rowtide.errors import (
@@ -202,8 +202,10 @@ class Worker:
                     partial(agent.run, partial(self._pulse.going, name)), agent, partition, membership
                 )
             else:
-                task = Task(self._engine, agent, partition.number, self._turns, on_commit, self._vouchers)
-                await self._retry(task.run, agent, partition, membership)
+                # It keeps its pace from one try to the next, and even making it may fail.
+                parts = agent, partition.number, self._turns, on_commit, self._vouchers
+                task = cache(partial(Task, self._engine, *parts))
+                await self._retry(lambda: task().run(), agent, partition, membership)
 
     async def _retry(
         self, work: Callable[[], Awaitable[None]], agent: Hosted, partition: Partition, membership: Membership

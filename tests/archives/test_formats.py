@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import rowtide
 from tests.archives.helpers import DAY, plain
 from tests.engine.helpers import at, take, tuples, work
 
@@ -47,3 +48,9 @@ async def test_work_goes_on_from_a_format_1_archive(db, engine, folder):
     await work(engine)
     assert tuples(await db.history("FROM jobs ORDER BY job_id, _ts")) == ROWS
     assert plain(folder, "SELECT count(*), count(DISTINCT (_partition, _offset)) FROM files") == [(15, 15)]
+
+
+async def test_an_archive_from_a_later_release_is_refused_by_name(db, monkeypatch):
+    monkeypatch.setattr("rowtide.archives.manifest.FORMAT", 0)
+    with pytest.raises(rowtide.FormatTooNew, match="An archive's list of files has format 1"):
+        await db.history("FROM jobs")

@@ -11,6 +11,7 @@ import pytest
 import rowtide
 from rowtide.errors import LogUnavailable, PositionLost
 from rowtide_agents.faust import App
+from rowtide_agents.faust.home import Home
 from rowtide_agents.worker import Worker
 from tests.support import compact, eventually
 
@@ -364,3 +365,24 @@ async def test_through_a_channel_in_memory_is_refused(db, workers):
 
     with pytest.raises(rowtide.Error, match="through needs a topic"):
         await workers.until_idle(app)
+
+
+@folder_only
+async def test_an_app_whose_positions_kafka_has_forgotten_counts_nothing_twice(db, workers, monkeypatch):
+    def in_a_new_group(home, *arguments):
+        opened(home, *arguments)
+        home.id += "-forgotten"
+
+    opened = Home.__init__
+    await db.execute(JOBS)
+    await db.publish("jobs", jobs(range(20)))
+    await workers.until_idle(counting())
+    await db.publish("jobs", jobs(range(20, 30)))
+    monkeypatch.setattr(Home, "__init__", in_a_new_group)
+    await workers.until_idle(counting(seen=(seen := [])))
+    assert sorted(seen) == [*range(20, 30)]
+    assert await totals_are(db, range(30))
+
+    monkeypatch.setattr("rowtide_agents.faust.positions.FORMAT", 0)
+    with pytest.raises(rowtide.FormatTooNew, match=r"app faust\.count_jobs has format 1"):
+        await workers.until_idle(counting())

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from rowtide.arrays import binary
-from rowtide.state import Store, scratch, scratch_state
+from rowtide.state import Store, manifest, scratch, scratch_state
 from rowtide.state.runs import Run
 
 
@@ -84,3 +84,14 @@ def test_removing_everything_frees_the_room():
         assert state.size >= 8 * 5000
         state.put(keys, binary([None] * 5000))
         assert state.size == 0
+
+
+@pytest.mark.parametrize("content", [b'{"format": 2}', b"[]", b"{"])
+def test_a_saved_copy_that_is_too_new_or_damaged_counts_as_none(tmp_path, content):
+    store = Store(tmp_path)
+    store.put(binary([b"k"]), binary([b"v"]))
+    manifest.save(store, tmp_path, "note")
+    assert manifest.load(tmp_path)[1] == "note"
+    (tmp_path / "manifest.json").write_bytes(content)
+    loaded, note = manifest.load(tmp_path)
+    assert (loaded.size, note, list(tmp_path.iterdir())) == (0, None, [])

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import rowtide
 from rowtide.arrays import binary
 from rowtide.views.plan import Plan
 from tests.engine.helpers import work
@@ -85,3 +86,11 @@ async def test_work_goes_on_from_the_views_in_a_format_1_log(db, engine):
     assert await rows(db, "FROM suspense(by_site)") == []
     assert await rows(db, "FROM sizes") == [(5,)]
     assert await rows(db, "FROM published") == [(5,)]
+
+
+async def test_a_plan_from_a_later_release_is_refused_by_name(db, engine, monkeypatch):
+    await db.execute("INSERT INTO jobs VALUES (1, 'RAL', 5)")
+    monkeypatch.setattr("rowtide.views.plan.FORMAT", 0)
+    for attempt in (lambda: db.execute("EXPLAIN VIEW by_site"), lambda: work(engine)):
+        with pytest.raises(rowtide.FormatTooNew, match="A view's plan has format 1"):
+            await attempt()

@@ -3,13 +3,15 @@
 import asyncio
 import time
 
+import pytest
+
 import rowtide
 from rowtide_agents.idleness import Idleness, lag_of
 from rowtide_agents.roster import built_in_agents
 from rowtide_agents.runner import Task
 from tests.engine.helpers import running, work
 from tests.support import eventually
-from tests.views.keeping import BY_SITE, JOBS, check, on_both_logs, rows, view
+from tests.views.keeping import BY_SITE, JOBS, check, move_log_clock, on_both_logs, rows, view
 
 
 def agent_named(engine, name):
@@ -79,3 +81,30 @@ async def test_what_follows_a_view_that_recovers_at_the_last_moment_catches_up_t
     monkeypatch.setattr(Idleness, "wait", wait_and_recover)
     await work(engine)
     assert len(await rows(db, "FROM second")) == 4
+
+
+@pytest.mark.parametrize(
+    ("table", "query", "options", "count"),
+    [
+        ("(n INT PRIMARY KEY, ts TIMESTAMPTZ) WITH (latest_retention = '1h',", "FROM t", "", 0),
+        (
+            "(n INT, ts TIMESTAMPTZ) WITH (",
+            "SELECT window_end, n, count(*) AS c FROM tumble(t, ts, '1m') GROUP BY ALL",
+            ", grace = '1s', idle = '100ms', emit = 'final'",
+            24,
+        ),
+    ],
+    ids=["expiry", "final rows"],
+)
+async def test_what_takes_many_ticks_to_give_is_waited_for(
+    db, engine, monkeypatch, table, query, options, count
+):
+    monkeypatch.setattr("rowtide.views.operators.shelf._EXPIRING_AT_ONCE", 1)
+    monkeypatch.setattr("rowtide_agents.views._TICK_SECONDS", 0.05)
+    move_log_clock(monkeypatch, seconds=0)
+    await db.execute(f"""CREATE TABLE t {table} event_time = 'ts', partitions = 1);
+        INSERT INTO t SELECT range, now() FROM range(24); {view("v", query, f"partitions = 2{options}")}""")
+    await work(engine)
+    move_log_clock(monkeypatch, hours=2)
+    await work(engine)
+    assert len(await db.execute("FROM v")) == count

@@ -32,7 +32,7 @@ async def test_mistakes_are_refused_by_name(db):
         (view("by_site", BY_SITE), "View main.by_site already exists"),
         (view("jobs", BY_SITE, replace=True), "is a table, and not a view"),
         (view("v", "FROM nothing"), "no table main.nothing"),
-        (view("v", "SELECT count(*) FROM jobs"), "called count_star(). Name it with AS"),
+        (view("v", "SELECT count(*) FROM jobs"), "called count(*). Name it with AS"),
         (view("v", "SELECT _ts FROM jobs"), "called _ts. Name it with AS"),
         (view("v", "SELECT to_days(cpus) AS span FROM jobs"), "span: the type INTERVAL is not supported"),
         (view("v", "SELECT now() AS t FROM jobs"), "now()"),

@@ -19,6 +19,7 @@ from rowtide.suspense.returning import RETRIES
 from rowtide_schemas.table import TableName, check_name
 
 _DATABASE = "faust"
+_POSITIONS = "positions"
 _COLUMNS = {"lane": "INTEGER PRIMARY KEY", "worker": "TEXT", "since": "TIMESTAMPTZ DEFAULT now()"}
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,248}")
 
@@ -57,12 +58,17 @@ class Home:
             topic.require_columns(home._tables[given])
         await catalog.registry.register(ENTRY.text)
         await home._owned(RETRIES, app.conf.topic_partitions)
+        await home._owned(_POSITIONS, home.retries.partition_count, compacted=True)
         return home
 
     @property
     def retries(self) -> Topic:
         """Its partitions are the lanes, which the app's workers share out."""
         return self.own.topics[RETRIES]
+
+    @property
+    def positions(self) -> Topic:
+        return self.own.topics[_POSITIONS]
 
     def lane(self, partition: Partition) -> int:
         return partition.number % self.retries.partition_count

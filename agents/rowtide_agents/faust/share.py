@@ -15,7 +15,7 @@ from rowtide.log import Partition, Records, Topic, Writer
 from rowtide.publishing.publisher import begin
 from rowtide.suspense import entries
 from rowtide.tasks import cancel_all
-from rowtide_agents.faust import state
+from rowtide_agents.faust import positions, state
 from rowtide_agents.faust.home import Home
 from rowtide_agents.faust.ledger import Failure, Ledger
 from rowtide_agents.faust.receiving import Receiver
@@ -76,7 +76,7 @@ class Share:
                     await self._log.tidy()
                     kept_house = clock()
             await app.on_partitions_revoked.send(self._assignment())
-            await self._checkpoint()
+            await self._checkpoint(unmoved=True)
             await self._trim()
 
     async def _checkpoint(self, *, unmoved: bool = False) -> None:
@@ -99,11 +99,11 @@ class Share:
             }
             if own or writes[lane]:
                 suspended = self._suspense([failure for _, failures in own.values() for failure in failures])
+                reached = {each: position for each, (position, _) in own.items()}
+                copy = [positions.records(self._home, lane, reached)] if unmoved and reached else []
                 async with writer.transaction() as transaction:
-                    await transaction.append(writes[lane] + suspended)
-                    await transaction.advance(
-                        self._home.id, {each: position for each, (position, _) in own.items()}
-                    )
+                    await transaction.append(writes[lane] + suspended + copy)
+                    await transaction.advance(self._home.id, reached)
         await producer.confirm(outbox)
 
     async def _confirm_lanes(self) -> None:
@@ -173,8 +173,9 @@ class Share:
         known = self._ledger.read
         if new := [each for each in self._inputs if home.lane(each) in self._lanes and each not in known]:
             committed, starts = await self._log.committed(home.id, new), await self._log.starts(new)
-            for partition in new:
-                self._ledger.open(partition, committed[partition], committed[partition] or starts[partition])
+            saved = await positions.saved(home, new)
+            for each in new:
+                self._ledger.open(each, committed[each], max(committed[each], saved[each]) or starts[each])
         if self._routes_seen < 0:
             await self._announce()
         return routes

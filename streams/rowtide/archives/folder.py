@@ -1,6 +1,5 @@
 """An archive's own folder, on a disk or on S3. Calls block."""
 
-import json
 import os
 import re
 import stat
@@ -12,10 +11,11 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from rowtide.archives.manifest import File
+from rowtide.archives.manifest import FORMAT, File
 from rowtide.catalog.archives import PLACE, Archive
 from rowtide.disk import sync
 from rowtide.errors import ArchiveDamaged, ArchiveError, Error, SettingsError
+from rowtide.formats import dump_versioned
 from rowtide.references import resolved
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Folder:
     def create(self) -> None:
         archive = self.archive
         label = {"archive": archive.name, "table": str(archive.table_name), "where": archive.where}
-        self.write(_LABEL, json.dumps(label).encode())
+        self.write(_LABEL, dump_versioned(label, FORMAT))
 
     def require_present(self) -> None:
         """A worker that lacks a shared disk must not fill a folder of its own, which no query would find."""

@@ -5,13 +5,13 @@ from the archive's start skips whatever a merge has replaced, so part of a commi
 """
 
 import asyncio
-import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from rowtide.catalog.archives import Archive
 from rowtide.changelog import StateChanges
-from rowtide.errors import FormatTooNew, NotFound, TopicGone
+from rowtide.errors import NotFound, TopicGone
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, read_span
 
 FORMAT = 1
@@ -42,15 +42,11 @@ class Segment(NamedTuple):
     """How much of `memory` its largest column takes."""
 
     def encode(self) -> bytes:
-        return json.dumps({"format": FORMAT, **self._asdict()}).encode()
+        return dump_versioned(self._asdict(), FORMAT)
 
     @classmethod
     def decode(cls, content: bytes) -> Self:
-        stored = json.loads(content)
-        if stored["format"] > FORMAT:
-            raise FormatTooNew(
-                f"An archive has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-            )
+        stored = load_versioned("An archive's list of files", content, FORMAT)
         stored["files"] = [File(*file) for file in stored["files"]]
         return cls(*(stored[field] for field in cls._fields))
 

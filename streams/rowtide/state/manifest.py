@@ -1,14 +1,16 @@
 """Keeps a store between runs of a program. A manifest names its pages, and only ever whole ones on disk."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from rowtide.disk import sync
+from rowtide.errors import Error
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.state.pages import Page, disk_errors
 from rowtide.state.runs import Run
 from rowtide.state.store import Store, files_of
 
+FORMAT = 1
 _NAME = "manifest.json"
 
 
@@ -24,7 +26,7 @@ def save(store: Store, folder: Path, note: Any) -> None:
             "runs": [list(map(_described, run.pages)) for run in runs],
         }
         draft = folder / f"{_NAME}.draft"
-        draft.write_text(json.dumps(content))
+        draft.write_bytes(dump_versioned(content, FORMAT))
         for path in (*files, draft, folder):
             sync(path)
         draft.replace(folder / _NAME)
@@ -33,11 +35,11 @@ def save(store: Store, folder: Path, note: Any) -> None:
 
 
 def load(folder: Path) -> tuple[Store, Any]:
-    """The store and the note that were saved. If any of it is lost, an empty store and None."""
+    """The store and the note that were saved. If any is lost or is too new, an empty store and None."""
     try:
-        content = json.loads((folder / _NAME).read_bytes())
+        content = load_versioned(_NAME, (folder / _NAME).read_bytes(), FORMAT)
         whole = all((folder / name).stat().st_size == size for name, size in content["files"].items())
-    except (OSError, ValueError):
+    except (OSError, Error):
         whole = False
     if not whole:
         return cleared(folder), None

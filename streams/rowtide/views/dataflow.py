@@ -15,6 +15,7 @@ from rowtide.views.changes import Net, only_adds
 from rowtide.views.operators import aggregate, asof, exchange, join, partitioned, stateless
 from rowtide.views.operators.base import DAWN, Failure, Flow, Message, Operator, Site, Turn
 from rowtide.views.operators.clock import Clock, Place
+from rowtide.views.operators.shelf import Note
 from rowtide.views.operators.sources import Appended, Contended, History, Latest
 from rowtide.views.ordering import keys_of
 from rowtide.views.plan import Node, Plan
@@ -104,6 +105,11 @@ class Dataflow:
         closed = clock.finish(drained) if clock else DAWN
         turn.sources = [Flow(changes, closed) for changes in given]
         rows, deleted = self._results(self._root.step(turn).changes)
+        if plan.needs_ticks:
+            note = Note(state, self._site.number)
+            note.content["due_at"] = turn.due_at
+            # Others read it from the changelog's end, so it must not be left far behind.
+            note.save(anyway=bool(arrivals or inbox))
         sent = [(m.task, _ADDRESS.pack(self._site.task, m.operator) + m.content) for m in turn.outbox]
         return Outcome(rows, deleted, sent, turn.failures)
 

@@ -110,8 +110,9 @@ def _column(view: TableName, name: str, sql_type: str) -> Column:
     try:
         RecordSchema.build(view.table, view.database, [Column.from_sql(name, "INTEGER")])
     except SchemaError:
+        shown = name.replace("count_star()", "count(*)")[:120]
         raise SchemaError(
-            f"A view cannot have a column called {name[:120]}. Name it with AS, in ASCII letters, digits and "
+            f"A view cannot have a column called {shown}. Name it with AS, in ASCII letters, digits and "
             "underscores, starting with a letter."
         ) from None
     try:

@@ -110,8 +110,9 @@ class Freshness:
                 if self._reached.get(_agents(path)) == ends and not any(map(self._is_cutting_over, path)):
                     self._current_at[_agents(path)] = began
                     return None
+                closings = {stage.agent_id: await self._closing(stage) for stage in path}
                 for stage in path:
-                    goal, has_closed = await stage.goal(log), await self._closing(stage)
+                    goal, has_closed = await stage.goal(log), closings[stage.agent_id]
                     async for _ in looks():
                         behind = await stage.short_of(log, goal)
                         if not behind and await self._is_steady(stage) and await has_closed():
@@ -132,7 +133,7 @@ class Freshness:
 
     async def _closing(self, stage: Stage) -> Callable[[], Awaitable[bool]]:
         """Tells whether the final rows that are due have been given."""
-        if not (stage.generation and stage.closes_final_rows):
+        if not (stage.generation and stage.generation.recipe.emits_final):
             return lambda: asyncio.sleep(0, True)
         # A plan's models are slow to import, and few queries come here.
         from rowtide.views.closing import Closer

@@ -77,6 +77,11 @@ def encode(values: pa.Array, *, descending: bool = False, nulls_first: bool = Fa
     return arrays.from_spans(np.diff(offsets), ~data, pa.binary())
 
 
+def decoded_time(key: bytes) -> int:
+    """Of a key that starts with a timestamp, or any BIGINT, in ascending order. NULL is after every time."""
+    return int.from_bytes(key[1:9]) - 2**63 if key[0] == _VALUE else 2**63
+
+
 def _ascending(values: pa.Array) -> pa.Array:
     kind, marker = values.type, bytes([_VALUE])
     if pa.types.is_string(kind) or pa.types.is_binary(kind):

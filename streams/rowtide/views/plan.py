@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rowtide.errors import FormatTooNew
+from rowtide.formats import load_model
 from rowtide_schemas.table import HIDDEN_KEY
 
 FORMAT = 1
@@ -289,11 +289,7 @@ class Plan(_Part):
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Self:
-        if stored["format"] > FORMAT:
-            raise FormatTooNew(
-                f"A view's plan has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-            )
-        return cls.model_validate(stored)
+        return load_model("A view's plan", cls, stored, FORMAT)
 
     @property
     def result_types(self) -> dict[str, str]:

@@ -30,12 +30,6 @@ class Stage(NamedTuple):
         """Whether it can have work to do though it has read all there is."""
         return bool(self.generation and self.generation.recipe.needs_ticks)
 
-    @property
-    def closes_final_rows(self) -> bool:
-        """Whether ticks must follow it, before the next stage has all that its input causes."""
-        generation = self.generation
-        return bool(generation and generation.recipe.emits_final and generation.exchange not in self.topics)
-
     async def goal(self, log: Log) -> Positions:
         return await goal_of(log, self.topics, self.generation.changelog if self.generation else None)
 

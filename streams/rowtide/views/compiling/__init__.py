@@ -27,6 +27,10 @@ from rowtide_schemas.table import HIDDEN_KEY
 
 MAX_OPERATORS = 500
 
+_INSTEAD_OF_NOW = (
+    "Use it when you query the result. For the last hour, say, group by date_trunc('minute', time) and "
+    "choose the minutes then, or give the table a latest_retention."
+)
 _UNFIT_FOR_A_KEY = ("FLOAT", "DOUBLE", "STRUCT", "MAP", "TUPLE", "INTERVAL", '"NULL"')
 
 
@@ -49,7 +53,7 @@ def compile_view(
 ) -> Plan:
     """It blocks. `kind` says what a bare table name means. With `hide_key`, no selected column is the key."""
     if changing := changing_part(query.tree):
-        raise refusal(f"{describe(changing)}, which changes by itself,", "Use it when you query the result.")
+        raise refusal(f"{describe(changing)}, which changes by itself,", _INSTEAD_OF_NOW)
     refuse_private_functions(query.tree, "A query that is kept up to date")
     if query.tree.find(exp.Describe):
         raise refusal("DESCRIBE")

@@ -61,6 +61,8 @@ class Turn:
     sources: list[Flow] = field(default_factory=list)
     outbox: list[Message] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    due_at: int = NEVER
+    """The log's time from which a step would give rows, with no input and the clocks as they are."""
 
 
 class Site(NamedTuple):

@@ -91,7 +91,7 @@ class Clock:
             ]
         followed = _followed(self._reports, self._timing, self._now)
         hands |= {place: hands[place]._replace(clock=max(hands[place].clock, followed)) for place in quiet}
-        self._note.content = {"hands": list(hands.values()), "reports": self._reports}
+        self._note.content |= {"hands": list(hands.values()), "reports": self._reports}
         self._note.save()
         return max(DAWN, min((hand.clock for hand in hands.values()), default=NEVER) - self._timing.grace)
 

@@ -10,7 +10,7 @@ from rowtide.state.sorting import order_of
 from rowtide.views import plan
 from rowtide.views.changes import SIGN, beside, concat, differ, net, nulls, signed, signs
 from rowtide.views.groups import Groups
-from rowtide.views.operators.base import Flow, Operator, Site, Turn, with_sign
+from rowtide.views.operators.base import DAWN, Flow, Operator, Site, Turn, with_sign
 from rowtide.views.operators.evaluation import numbered
 from rowtide.views.operators.recomputation import Recomputation
 from rowtide.views.operators.sessions import sessions_of
@@ -142,4 +142,7 @@ class Hold(Operator):
         place = [self._node.expiry.column, *self._node.key]
         changes = net(changes, place)
         self._shelf.apply(turn.state, keys_of(changes, place), changes)
-        return Flow(signed(self._shelf.release(turn.state, closed), 1), closed)
+        final = self._shelf.release(turn.state, closed)
+        if len(final) and self._shelf.next_due(turn.state) <= closed:
+            turn.due_at = DAWN
+        return Flow(signed(final, 1), closed)

@@ -15,8 +15,8 @@ from rowtide.state.ranks import stable_order
 from rowtide.state.sorting import NOTHING
 from rowtide.views.changes import batch_of, nulls, signs
 from rowtide.views.groups import Groups
-from rowtide.views.operators.base import DAWN
-from rowtide.views.ordering import after, encode, joined, keys_of
+from rowtide.views.operators.base import DAWN, NEVER
+from rowtide.views.ordering import after, decoded_time, encode, joined, keys_of
 from rowtide.views.packing import bundle, pack, unbundle, unpack
 from rowtide.views.plan import Expiry
 from rowtide_schemas.arrays import Mask, from_numbers, from_spans, present, spans, take
@@ -86,6 +86,14 @@ class Shelf:
         self._forget(state, keys, *others)
         return rows
 
+    def next_due(self, state: State) -> int:
+        """How far the view must be closed for the next row to expire."""
+        assert self._expiry
+        start = binary([self._prefix if self._expiry.leading else self._index])
+        for key in state.scan(start, after(start), limit=1).keys.to_pylist():
+            return min(NEVER, decoded_time(key[_PREFIX.size :]) + self._expiry.lag)
+        return NEVER
+
     def _due(self, state: State, closed: int, limit: int | None) -> list[pa.Array]:
         """The state's keys of the rows, and then of their entries in the index if there is one."""
         if not self._expiry or closed - self._expiry.lag <= DAWN:
@@ -149,8 +157,8 @@ class Note:
         self._saved = state.get(self._key)[0].as_py() or b"{}"
         self.content: dict[str, Any] = json.loads(self._saved)
 
-    def save(self) -> None:
-        if (text := json.dumps(self.content).encode()) != self._saved:
+    def save(self, *, anyway: bool = False) -> None:
+        if (text := json.dumps(self.content).encode()) != self._saved or anyway:
             self._state.put(self._key, binary([text]))
 
 

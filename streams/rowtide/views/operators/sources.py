@@ -91,6 +91,7 @@ class Latest:
         if self._retention:
             expired = self._shelf.release(turn.state, now)
             parts.append(self._shown(expired, flags(expired[_LIVING]), -1))
+            turn.due_at = min(turn.due_at, self._shelf.next_due(turn.state))
         return concat(parts)
 
     def _contest(self, turn: Turn, arrival: Contended, oldest: int) -> pa.RecordBatch:
