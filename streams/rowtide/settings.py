@@ -77,7 +77,6 @@ class Settings(FromEnvironment):
 
     url: str = Field(
         default="./rowtide-data",
-        min_length=1,
         description="A folder, which is made if it is missing, `kafka://host:9092` or a server's URL.",
     )
     database: str = Field(default="main", description="Where bare table names are looked up.")
@@ -111,6 +110,10 @@ class Settings(FromEnvironment):
 
     @classmethod
     def load(cls, **given: Any) -> Self:
+        if given.get("url") == "":
+            raise SettingsError(
+                "Setting url: it is empty. Give a folder, kafka://host:9092 or a server's URL."
+            )
         if given.get("token") is None:
             given["token"] = read_token(given.get("token_file"))
         return super().load(**given)

@@ -12,7 +12,9 @@ from tests.support import require
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.mark.parametrize("address", ["kafka", "served"], indirect=True)
 async def test_a_real_grid_trace_gives_the_known_answers(rowtide, tmp_path):
+    """The installed copy, below, does the same on a folder."""
     await check_grid_trace(rowtide, tmp_path)
 
 

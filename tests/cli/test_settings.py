@@ -32,7 +32,7 @@ def test_a_wait_is_seconds_or_a_length_of_time(timeout):
         ({"tokn": "x"}, "no setting tokn. Did you mean token"),
         ({"timeout": "nan"}, "Setting timeout: 'nan' is not a length of time"),
         ({"timeout": float("inf")}, "Setting timeout"),
-        ({"url": ""}, "Setting url"),
+        ({"url": ""}, "Setting url: it is empty"),
     ],
 )
 def test_a_mistake_is_named(given, message):

@@ -125,6 +125,16 @@ def test_a_misfit_is_told_of_where_suspense_is_closed_to_the_account(server, tmp
     assert eve.rows("FROM steps ORDER BY step") == [("eve", 1), ("eve", 2)]
 
 
+def test_an_account_with_no_grant_is_told_which_to_ask_for(server, capfd):
+    grant = f"SELECT, INSERT ON {builtin.LOGS} TO public WHERE owner = current_user"
+    with rowtide.connect(server.url, token=server.token) as db:
+        db.execute(f"REVOKE SELECT, INSERT ON {builtin.LOGS} FROM public")
+        with closing(Handler(server.url, token=server.token_for("ivy"))) as handler:
+            handler.handle(logging.makeLogRecord({"msg": "refused"}))
+        db.execute(f"GRANT {grant}")
+    assert f"Ask an admin for: GRANT {grant}" in capfd.readouterr().err
+
+
 def test_the_handler_ignores_what_its_own_requests_log(server, caplog):
     fay = wrapper_for(server, "fay")
     caplog.set_level(logging.DEBUG)

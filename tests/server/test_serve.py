@@ -65,7 +65,7 @@ def test_by_default_it_is_on_loopback_with_the_token_in_its_folder(tmp_path, mon
         assert process.communicate() == ("", "")
 
 
-def test_it_is_ready_only_once_prepared_and_warns_of_an_open_folder(tmp_path):
+def test_it_is_ready_only_once_prepared_and_leaves_the_folders_mode(tmp_path):
     (folder := tmp_path / "log").mkdir()
     folder.chmod(0o755)
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -81,7 +81,6 @@ def test_it_is_ready_only_once_prepared_and_warns_of_an_open_folder(tmp_path):
             assert (folder / "admin-token").exists()
         finally:
             process.terminate()
-        assert f"chmod 700 {folder}" in process.communicate()[1]
     assert stat.S_IMODE(folder.stat().st_mode) == 0o755
 
 

@@ -59,7 +59,6 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How rows are printed.")]
-ExactOption = Annotated[bool, typer.Option("--exact", help="In CSV, leave text that looks like a formula.")]
 LimitOption = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many rows.")]
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="The table, or database.table.")]
 

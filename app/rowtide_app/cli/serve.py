@@ -99,9 +99,6 @@ async def _prepare(admin_token_file: Path | None, scrape_token_file: Path | None
         say(f"Made the account admin. Its token lasts 90 days, and is in {written}")
     if scrape_token_file:
         await _prepare_for_prometheus(scrape_token_file, host)
-    url = host.engine.settings.url
-    if "://" not in url and _is_open_to_others(Path(url)):
-        say(f"Warning: other users of this machine can open {url}, and need no grant. Run: chmod 700 {url}")
 
 
 async def _prepare_for_prometheus(token_file: Path, host: "Host") -> None:
@@ -113,10 +110,6 @@ async def _prepare_for_prometheus(token_file: Path, host: "Host") -> None:
         await job_metrics.create(host)
     except Error as error:  # As when a job table has been altered, which is no reason not to serve.
         say(f"Warning: cannot make the job metrics. {error}")
-
-
-def _is_open_to_others(folder: Path) -> bool:
-    return bool(folder.stat().st_mode & 0o077)
 
 
 async def _serve(server: "AbstractAsyncContextManager[Running]", scrape_token_file: Path | None) -> None:

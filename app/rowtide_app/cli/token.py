@@ -32,7 +32,7 @@ def create(
         )
         if not found:
             db.execute(f"CREATE USER {name} WITH (admin = {admin})")
-            say(f"Made the user {account}{', an admin' if admin else ''}.")
+            say(f"Made the user {account}, {'an admin' if admin else 'who has no grants yet'}.")
         elif admin and not found["admin"]:
             raise AlreadyExists(
                 f"--admin is for a new account, and the {found['kind']} {found['name']} exists. "

@@ -119,7 +119,7 @@ class Courier:
                     raise
                 refused.append(channel)
                 subject = "anything" if stops_everything(error) else f"rows to {channel.address.table}"
-                self._complain(f"Cannot send {subject}: {error}")
+                self._complain(f"Cannot send {subject}: {error}{_remedy(error, channel.address.table)}")
                 await self._own.aclose()
         return refused
 
@@ -160,6 +160,13 @@ class Courier:
         if message not in self._complaints:
             self._complaints.add(message)
             say(message)
+
+
+def _remedy(error: Exception, table: str) -> str:
+    """A table that an account may not use at all is not found."""
+    if isinstance(error, rowtide.Forbidden | rowtide.NotFound) and table.startswith("monitor."):
+        return f" Ask an admin for: GRANT SELECT, INSERT ON {table} TO public WHERE owner = current_user"
+    return ""
 
 
 async def _until(event: asyncio.Event, seconds: float) -> None:
