@@ -38,7 +38,7 @@ _OPS = {Op.INSERT: "insert", Op.UPSERT: "update", Op.DELETE: "delete"}
 _ANSWER_BYTES = 64 * 1024
 _QUOTED = 200
 _LONGEST_WAIT_SECONDS = 300
-_SIGNING_SECRET = r"whsec_(?:[A-Za-z0-9+/]{4}){8,21}(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
+_KEY_BYTES = range(24, 65)
 _ADVICE = {
     401: "Check the options secret and authorization.",
     403: "Check the options secret and authorization.",
@@ -61,8 +61,7 @@ class WebhookOptions(Options, frozen=True):
     @field_validator("secret")
     @classmethod
     def _can_sign(cls, secret: Secret) -> Secret:
-        if not re.fullmatch(rf"{_SIGNING_SECRET}(\s+{_SIGNING_SECRET})*", secret.get_secret_value().strip()):
-            raise ValueError("it must hold whsec_ and then 24 to 64 random bytes in base64")
+        _signing_keys(secret)
         return secret
 
     def scrubbed(self, text: str) -> str:
@@ -133,9 +132,7 @@ class WebhookSink(Sink):
 
     def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
         now, authorization = str(int(time.time())), self.options.authorization
-        keys = (
-            b64decode(each.removeprefix("whsec_")) for each in self.options.secret.get_secret_value().split()
-        )
+        keys = _signing_keys(self.options.secret)
         digests = (hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256") for key in keys)
         return {
             "content-type": "application/json",
@@ -170,6 +167,19 @@ class WebhookSink(Sink):
             raise RowRefused(f"{said}: {quoted}" if quoted else f"{said}.")
         if not response.is_success:
             raise ConnectorError(f"{said}. {_ADVICE.get(status, 'Check the option url.')}")
+
+
+def _signing_keys(secret: Secret) -> list[bytes]:
+    given = secret.get_secret_value().split()
+    with suppress(ValueError):
+        keys = [b64decode(each.removeprefix("whsec_"), validate=True) for each in given]
+        if (
+            keys
+            and all(len(key) in _KEY_BYTES for key in keys)
+            and all(each.startswith("whsec_") for each in given)
+        ):
+            return keys
+    raise ValueError("it must hold whsec_ and then 24 to 64 random bytes in base64")
 
 
 def _objects_where(rows: pa.RecordBatch, wanted: Mask) -> list[str]:

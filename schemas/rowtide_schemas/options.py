@@ -19,12 +19,21 @@ def options_of(
     """None leaves one at its default. No refusal repeats a value, which may be a secret given by mistake."""
     for name in given.keys() - model.model_fields.keys():
         raise refusal(f"{owners} have no option {name}.{suggestion(name, model.model_fields)}")
+    return validated(
+        owners, model, {name: value for name, value in given.items() if value is not None}, refusal
+    )
+
+
+def validated(
+    whose: str, model: type[Model], values: Mapping[str, Any], refusal: Callable[[str], Exception]
+) -> Model:
     try:
-        return model.model_validate({name: value for name, value in given.items() if value is not None})
+        return model.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
+        subject = f"Option {first['loc'][0]}" if first["loc"] else whose
         reason = re.sub(r"datetime\.timedelta\((.*?)\)", _bound, first["msg"].removeprefix("Value error, "))
-        raise refusal(f"Option {first['loc'][0]}: {reason}.") from None
+        raise refusal(f"{subject}: {reason}.") from None
 
 
 def _bound(found: re.Match[str]) -> str:

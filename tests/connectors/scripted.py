@@ -10,9 +10,9 @@ from rowtide.connectors import Changes, Column, Commit, Op, Options, RowRefused,
 SYSTEMS = {}
 
 
-def shape(name="item", key=("id",), **types):
+def shape(table="item", key=("id",), **types):
     types = types or {"id": "BIGINT", "name": "TEXT"}
-    return Shape(name, [Column.from_sql(*each) for each in types.items()], key)
+    return Shape(table, [Column.from_sql(*each) for each in types.items()], key)
 
 
 def changes(*rows, table="item", **others):

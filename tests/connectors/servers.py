@@ -14,8 +14,9 @@ PASSWORD = "pass-9f3a61"
 
 
 def program(name):
-    """Debian keeps servers off the PATH."""
-    folders = [*map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)), "/usr/sbin"]
+    """Debian keeps servers off the PATH. ROWTIDE_TEST_SERVERS names a folder that has other versions."""
+    postgres = map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
+    folders = [*filter(None, [os.environ.get("ROWTIDE_TEST_SERVERS")]), *postgres, "/usr/sbin"]
     return shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
 
 
@@ -40,9 +41,10 @@ class Server:
         subprocess.run(self._initialising(), cwd=self.folder, check=True, capture_output=True, **self._as)
 
     def start(self):
+        env = os.environ | {"LOCPATH": str(self.folder)}  # A test may compile a locale there.
         with (self.folder / "log").open("a") as log:
             self._process = subprocess.Popen(
-                self._serving(), cwd=self.folder, stdout=log, stderr=log, **self._as
+                self._serving(), cwd=self.folder, env=env, stdout=log, stderr=log, **self._as
             )
         deadline = time.monotonic() + 60
         while True:

@@ -75,6 +75,17 @@ async def test_a_history_has_times_and_deletes(db, engine, database):
     assert [(n, bool(at)) for n, at in database.run("SELECT * FROM note")] == [(1, True)] * 2
 
 
+async def test_a_history_that_is_created_again_does_not_repeat_itself(db, engine, database):
+    await db.execute(f"{ITEMS}; INSERT INTO item VALUES (1, 'a'); {sink(database, 'FROM history(item)')}")
+    await catch_up(engine)
+    with pytest.raises(ConnectorError, match="has the history that another sink wrote"):
+        await db.execute(f"DROP SINK k; {sink(database, 'FROM history(item)')}")
+    await db.execute(sink(database, "FROM history(item)", ", start = 'now'"))
+    await db.execute("INSERT INTO item VALUES (2, 'b')")
+    await catch_up(engine)
+    assert database.run("SELECT id FROM item") == [(1,), (2,)]
+
+
 @on_each
 async def test_it_follows_added_widened_and_renamed_columns(db, engine, database):
     await db.execute(

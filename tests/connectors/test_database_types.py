@@ -13,8 +13,8 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from rowtide.connectors import Changes, Column, Shape, with_native_type
-from tests.connectors.databases import faults, on, on_each, started
+from rowtide.connectors import Changes, Column, ConnectorError, Shape, with_native_type
+from tests.connectors.databases import faults, on, on_each, sink, started
 from tests.connectors.helpers import catch_up, rows
 from tests.connectors.mysql import MYSQLD
 from tests.connectors.scripted import Script
@@ -117,7 +117,7 @@ async def with_natives(db, systems, database, natives, *given):
     """`natives` has each column's own type, and the one that it had at its source."""
     columns = [with_native_type(Column.from_sql(a, b), database.kind, c) for a, (b, c) in natives.items()]
     systems["script"] = Script([Shape("t", [Column.from_sql("id", "INT"), *columns], ["id"])])
-    await db.execute("CREATE SOURCE s WITH (connector = 'scripted', system = 'script')")
+    await db.execute("CREATE SOURCE s WITH (connector = 'scripted', system = 'script'); ALTER SOURCE s PAUSE")
     await db.publish("t", [{"id": number, **row} for number, row in enumerate(given)])
     await db.execute(f"CREATE SINK k WITH ({database.options}) AS FROM t")
 
@@ -179,6 +179,50 @@ async def test_mariadb_has_its_own_types_again(db, engine, systems, database):
     assert [types[name] for name in natives] == [each.removesuffix(latin) for each in kept] + ["longtext"] * 5
     assert await faults(db) == {"copied": 1, "suspended": 3}
     assert database.run("SELECT c2 FROM t") == [(-timedelta(hours=838, minutes=59, seconds=59),)]
+
+
+ROUNDING = {
+    "postgres": {
+        "money": ("TEXT", "$1,000.23", "1.234"),
+        "numeric(50,2)": ("TEXT", "1.23", "1.234"),
+        "numeric(40,1)": ("TEXT", "0.1", "1e-2"),
+        "numeric(5,2)[]": ("TEXT", "{1.23}", "{1.23,1.234}"),
+        "interval(0)": ("TEXT", "00:00:01", "00:00:01.5"),
+        "time(1) with time zone": ("TEXT", "00:00:01.5+01", "00:00:01.55+01"),
+    },
+    "mysql": {
+        "double(10,2)": ("DOUBLE", 1.25, 1.255),
+        "float(7,2)": ("FLOAT", 1000.1, 0.001),
+        "time": ("TEXT", "100:00:01", "100:00:01.5"),
+        "datetime(1)": ("TEXT", "2030-01-01 00:00:00.5", "2030-01-01 00:00:00.55"),
+    },
+}
+
+
+@on("postgres", "mysql")
+async def test_a_value_that_its_sources_type_would_round_is_refused(db, engine, systems, database):
+    cases = {f"c{number}": each for number, each in enumerate(ROUNDING[database.kind].items())}
+    natives = {name: (own, native) for name, (native, (own, _, _)) in cases.items()}
+    kept = {name: value for name, (_, (_, value, _)) in cases.items()}
+    rounded = [{name: value} for name, (_, (_, _, value)) in cases.items()]
+    await with_natives(db, systems, database, natives, kept, *rounded)
+    await catch_up(engine)
+    assert await faults(db) == {"copied": 1, "suspended": len(rounded)}
+
+
+@on("postgres")
+async def test_a_numeric_that_rounds_to_hundreds_is_not_given_others(db, engine, systems, database):
+    if database.run("SHOW server_version_num") < [("150000",)]:
+        pytest.skip("A negative scale came with PostgreSQL 15")
+    natives = {"n": ("TEXT", "numeric(5,-2)")}
+    await with_natives(
+        db, systems, database, natives, {"n": "1200"}, {"n": "0"}, {"n": "150"}, {"n": "100.5"}
+    )
+    await catch_up(engine)
+    assert await faults(db) == {"copied": 2, "suspended": 2}
+    database.run("CREATE TABLE item (id INT PRIMARY KEY, n numeric(5,-2))")
+    with pytest.raises(ConnectorError, match="would not keep every INTEGER"):
+        await db.execute("CREATE TABLE item (id INT PRIMARY KEY, n INT);" + sink(database, name="other"))
 
 
 @on("sqlite")

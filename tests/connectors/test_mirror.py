@@ -257,6 +257,26 @@ async def test_sites_that_fill_one_table_cannot_clash(site, way):
     assert await hub.rows("item", "*") == [("a", 1, "a"), ("a", 2, "both"), ("b", 1, "b")]
 
 
+async def test_a_mirror_that_is_created_again_repeats_no_tuple(site):
+    a, b = await site("a"), await site("b")
+    await a.execute("CREATE TABLE log (n INT); INSERT INTO log VALUES (1)")
+    push = f"CREATE SINK up WITH ({b.options}, table = 'pushed'{{}}) AS FROM log"
+    await a.execute(push.format(""))
+    await b.pull(a)
+    await asyncio.gather(a.run_mirrors(), b.run_mirrors())
+    with pytest.raises(rowtide.Error, match="would repeat them"):
+        await a.execute(f"DROP SINK up; {push.format('')}")
+    await b.execute("DROP SOURCE a")
+    with pytest.raises(rowtide.Error, match="would repeat them"):
+        await b.pull(a, "log.where = 'n > 0'")
+    await a.execute(push.format(", start = 'now'") + "; INSERT INTO log VALUES (2)")
+    await b.pull(a)
+    await asyncio.gather(a.run_mirrors(), b.run_mirrors())
+    assert await b.rows("log", "n") == await b.rows("pushed", "n") == [(1,), (2,)]
+    with pytest.raises(rowtide.Error, match="option site cannot change"):
+        await b.execute("ALTER SOURCE a SET (site = 'other')")
+
+
 async def test_a_pushed_replica_is_verified_and_repaired(site):
     hub, a = await site("hub"), await site("a")
     await a.execute(f"{ITEM}; INSERT INTO item SELECT range, 'x' FROM range(4)")

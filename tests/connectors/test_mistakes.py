@@ -150,7 +150,9 @@ async def test_a_sink_says_which_privileges_it_needs(db, engine, database, monke
             f"CREATE USER {user} PASSWORD '{PASSWORD}'", "REVOKE CREATE ON SCHEMA public FROM public"
         )
         grant = f"GRANT USAGE, CREATE ON SCHEMA public TO {user}"
-    with pytest.raises(rowtide.ConnectorError, match=r"lacks a privilege. It needs .*CREATE.*denied"):
+    with pytest.raises(
+        rowtide.ConnectorError, match=r"lacks a privilege. Run GRANT .*CREATE.* TO .*denied[^^]*$"
+    ):
         await db.execute(f"{ITEMS}; INSERT INTO item VALUES (1, 'a'); {sink(database)}")
     database.run(grant)
     await db.execute(sink(database))

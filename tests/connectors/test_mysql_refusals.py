@@ -1,5 +1,6 @@
 """Whatever would make the binlog source miss a change stops it by name."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -15,7 +16,6 @@ from tests.connectors.servers import PASSWORD
 from tests.support import eventually
 
 ITEMS = "SELECT id, name FROM item"
-RESET_BINLOG = "RESET BINARY LOGS AND GTIDS" if MYSQLD else "RESET MASTER"
 COMPRESSION = "binlog_transaction_compression" if MYSQLD else "log_bin_compress"
 
 
@@ -173,10 +173,12 @@ async def test_a_purged_binlog_stops_it(shop):
 
 
 async def test_another_binlog_of_the_same_name_stops_it(shop):
-    shop.run(RESET_BINLOG)
+    [(version,)] = shop.run("SELECT version()")
+    reset = "RESET MASTER" if re.match(r"8\.0|.*MariaDB", version) else "RESET BINARY LOGS AND GTIDS"
+    shop.run(reset)
     await shop.follow()
     shop.run("SET GLOBAL server_id = 2")
-    shop.run(RESET_BINLOG, "SET GLOBAL server_id = 1", "UPDATE item SET name = REPEAT('x', 999)")
+    shop.run(reset, "SET GLOBAL server_id = 1", "UPDATE item SET name = REPEAT('x', 999)")
     await shop.assert_stops("this is another server, or its binlog was reset")
     await assert_reset_recovers(shop)
 

@@ -7,6 +7,8 @@ import traceback
 import pytest
 
 import rowtide
+from rowtide.catalog.connectors import Connector
+from rowtide.connectors.lifecycle import create_source
 from rowtide_connectors.postgres import publication, server
 from tests.connectors.helpers import catch_up, in_state, rows, shown, working
 from tests.connectors.postgres_helpers import Shop
@@ -128,12 +130,23 @@ async def test_tables_that_cannot_be_followed_are_refused(db, pg):
     pg(f"{ITEM}; CREATE UNLOGGED TABLE scratch (id int); CREATE TABLE listed (id int, n int)")
     await refused(db, pg, "ALTER TABLE public.scratch SET LOGGED", "tables = 'scratch'")
     await refused(db, pg, "as_text: there is no column item.di", "as_text = 'item.di'")
-    pg("CREATE PUBLICATION theirs FOR TABLE listed (id) WITH (publish = 'insert')")
-    with pytest.raises(rowtide.Error, match="its UPDATEs would then fail"):
-        await db.execute(pg.source())
-    pg("DROP PUBLICATION theirs")
+    if pg("SHOW server_version_num") >= [("150000",)]:
+        pg("CREATE PUBLICATION theirs FOR TABLE listed (id) WITH (publish = 'insert')")
+        with pytest.raises(rowtide.Error, match="its UPDATEs would then fail"):
+            await db.execute(pg.source())
+        pg("DROP PUBLICATION theirs")
     await db.execute(pg.source())
     assert (await shown(db, "shop"))["tables"] == "main.item, main.listed"
+
+
+async def test_whoever_creates_a_source_hears_of_numbers_as_text_and_of_the_wal(engine, pg):
+    pg("CREATE TABLE item (id int PRIMARY KEY, a numeric, b numeric(9,2), c numeric(50), d numeric)")
+    options = {"url": "env:SHOP_URL", "as_text": "item.d"}
+    numbers, wal = await create_source(
+        engine, Connector("1" * 32, "shop", "source", "postgres", "main", options)
+    )
+    assert numbers.endswith("cast item.a, item.c.")
+    assert "max_slot_wal_keep_size" in wal
 
 
 async def test_waiting_for_a_lock_does_not_hold_the_application_up(db, pg, monkeypatch):

@@ -1,15 +1,18 @@
 """Each of PostgreSQL's common types arrives exactly, by snapshot and by stream, under unhelpful settings."""
 
+import subprocess
 import time
 from datetime import UTC, date, datetime
 from datetime import time as clock
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID
 
 import pytest
 
 from tests.connectors.helpers import catch_up, rows
 from tests.engine.helpers import tuples
+from tests.support import require
 
 DIGITS = "1234567890123456789012345678.0123456789"
 ID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
@@ -130,6 +133,20 @@ async def test_a_copy_follows_a_type_that_grows(db, engine, pg, copy):
     pg("INSERT INTO item VALUES ('abc', 'long', 123.4)")
     await catch_up(engine)
     assert contents(copy) == contents(pg)
+
+
+async def test_money_with_no_cents_keeps_its_amount(db, engine, pg):
+    require(Path("/usr/share/i18n/charmaps").exists(), "the package locales")
+    yen = 'LC_MONETARY\ncurrency_symbol "Y"\nmon_thousands_sep ","\nfrac_digits 0\np_cs_precedes 1\nEND LC_MONETARY'
+    # It complains of all that is missing, and makes the locale.
+    subprocess.run(["localedef", "-c", pg.server.folder / "yen"], input=yen + "\n", text=True, check=False)
+    pg(f"ALTER DATABASE {pg.database} SET lc_monetary = yen; SET lc_monetary = yen")
+    pg("CREATE TABLE item (id int PRIMARY KEY, price money); INSERT INTO item VALUES (1, 1234)")
+    await db.execute(pg.source())
+    await catch_up(engine)
+    pg("INSERT INTO item VALUES (2, 5)")
+    await catch_up(engine)
+    assert await rows(db, "SELECT price FROM item ORDER BY id") == [("Y1,234",), ("Y5",)]
 
 
 async def test_text_in_another_encoding_arrives(db, engine, pg, postgres):

@@ -68,7 +68,12 @@ async def test_a_new_snapshot_deletes_only_its_own_rows_that_are_gone(db, engine
     await db.execute(SOURCE.format(""))
     script.commit(Truncate("item"), upserts([1, 2, 3]))
     await catch_up(engine)
+    for write in ("INSERT INTO item VALUES (9, 'b')", "DELETE FROM item WHERE id = 1"):
+        with pytest.raises(rowtide.QueryError, match="a copy that the source shop keeps"):
+            await db.execute(write)
+    await db.execute("ALTER SOURCE shop PAUSE")
     await db.publish("item", [{"id": 9, "name": "another's"}])
+    await db.execute("ALTER SOURCE shop RESUME")
     script.commit(Truncate("item"), upserts([2, 4], "b"))
     async with db.continuous("SELECT id FROM item") as heard:
         await catch_up(engine)
@@ -145,6 +150,7 @@ async def test_tables_columns_and_rows_are_chosen_and_named(db, engine, script):
         (", url = 'db://ann:hunter2@host/shop'", "keeps no secret"),
         (", url = 'db://ann@site:hunter2@host/shop'", "keeps no secret"),
         (", url = 'host=db password=hunter2'", "keeps no secret"),
+        (", url = 'file:shop.url'", "with the whole path"),
         (", url = 'env:NOT_SET'", "NOT_SET.*unset"),
         (", url 'db://ann:hunter2@host'", "Write CREATE SOURCE"),
     ],

@@ -9,7 +9,7 @@ from rowtide.connectors.sourcing import pending
 from tests.connectors import scripted
 from tests.connectors.helpers import catch_up, rows, working
 from tests.connectors.scripted import shape, upserts
-from tests.engine.helpers import value
+from tests.engine.helpers import append, avro, table_of, value
 from tests.support import eventually
 
 SOURCE = "CREATE SOURCE shop WITH (connector = 'scripted', system = 'script')"
@@ -35,13 +35,18 @@ async def test_a_stalled_transaction_is_undone_and_applied_whole(db, engine, scr
     assert len(target.history) == 2
 
 
+async def publish_as_a_kafka_client(engine):
+    table = await table_of(engine, "item")
+    await append(engine, table.tuples, 0, [avro(table, {"id": 9, "name": "b"})])
+
+
 async def test_a_stall_is_noticed_while_others_go_on_publishing(db, engine, script, target, monkeypatch):
     monkeypatch.setattr(transactions, "STALL_SECONDS", 1)
     await db.execute(f"{SOURCE}; {SINK}")
     script.events += [upserts([1]), upserts([2])]
 
     async def is_undone_after_a_publish():
-        await db.publish("item", [{"id": 9}])
+        await publish_as_a_kafka_client(engine)
         return target.undone
 
     async with working(engine):
@@ -78,7 +83,8 @@ async def test_a_transaction_that_its_source_gives_up_holds_nothing_back(
     async with working(engine):
         await eventually(lambda: target.undone)
     script.shapes, script.events = script.shapes[1:], []
-    await db.execute(f"{statement}; INSERT INTO item VALUES (9, 'b')")
+    await db.execute(statement)
+    await publish_as_a_kafka_client(engine)
     async with working(engine):
         await eventually(lambda: (9,) in target.rows, timeout=15)
 

@@ -7,7 +7,8 @@ from contextlib import aclosing
 from rowtide.catalog.connectors import Connector
 from rowtide.connectors.loops import require_no_loop
 from rowtide.connectors.progress import Progress
-from rowtide.connectors.running import running_sink
+from rowtide.connectors.protocol import Sink
+from rowtide.connectors.running import Running, running_sink
 from rowtide.connectors.sinking.place import Place
 from rowtide.connectors.sinking.selection import Selection
 from rowtide.connectors.sinking.supply import Interrupted, Supply
@@ -15,6 +16,7 @@ from rowtide.engine import Engine
 from rowtide.heartbeats import Status
 from rowtide.log import Writer
 from rowtide_agents.connectors.delivery import Delivery
+from rowtide_agents.connectors.discreet import Discreet
 from rowtide_agents.connectors.stepwise import Stepwise
 
 
@@ -32,11 +34,21 @@ async def run_sink(
                 supply = Supply(engine, connector, selection, stepwise=not sink.plugin.has_transactions)
                 position = await sink.call(sink.plugin.open, selection.shape, progress.position)
                 async with aclosing(supply.steps(Place.parse(position, connector))) as steps:
-                    if sink.plugin.has_transactions:
-                        await Delivery(engine, connector, selection, sink, writer).run(steps, report)
-                    else:
-                        await Stepwise(engine, connector, selection, sink, writer, progress).run(
-                            steps, report
-                        )
+                    await _delivery(engine, connector, selection, sink, writer, progress).run(steps, report)
         except Interrupted:
             await supply.settle()
+
+
+def _delivery(
+    engine: Engine,
+    connector: Connector,
+    selection: Selection,
+    sink: Running[Sink],
+    writer: Writer,
+    progress: Progress,
+) -> Delivery:
+    if not sink.plugin.has_transactions:
+        return Stepwise(engine, connector, selection, sink, writer, progress)
+    stores_deletes = selection.shape.key and (selection.shape.is_history or sink.plugin.stores_deletes)
+    kind = Discreet if selection.filters and stores_deletes else Delivery
+    return kind(engine, connector, selection, sink, writer)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import Integers
 from rowtide.catalog.connectors import Connector
-from rowtide.changelog import Checkpoint, diverged
 from rowtide.connectors.events import Changes, Op
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Sink
@@ -25,13 +24,13 @@ from rowtide.connectors.sinking.taken import Taken
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError
 from rowtide.heartbeats import Status
-from rowtide.log import Partition, Writer
+from rowtide.log import Writer
 from rowtide_agents.connectors.delivery import Delivery
-from rowtide_agents.state import TaskState, restored
+from rowtide_agents.connectors.memory import Memory, recalled
 
 
 class Stepwise(Delivery):
-    _state: TaskState
+    _memory: Memory
 
     def __init__(
         self,
@@ -44,21 +43,14 @@ class Stepwise(Delivery):
     ) -> None:
         super().__init__(engine, connector, selection, sink, writer)
         self._position, self._refused = progress.position, progress.refused
-        self._changelog = Partition(connector.changelog, 0)
         self._delivered: Delivered | None = None
-        self._has_saved = False
 
     async def run(self, steps: AsyncGenerator[Step], report: Callable[[Status], None]) -> None:
         sink, shape = self._connector, self._selection.shape
-        async with restored(self._engine, sink.id, sink.writer, self._changelog, self._has_diverged) as state:
-            self._state = state
+        async with recalled(self._engine, sink, self._writer) as self._memory:
             if self._sink.plugin.remembers and shape.key:
-                self._delivered = await asyncio.to_thread(Delivered, state, shape, sink.epoch)
+                self._delivered = await asyncio.to_thread(Delivered, self._memory.state, shape, sink.epoch)
             await super().run(steps, report)
-
-    async def _has_diverged(self, state: TaskState) -> bool:
-        saved = state.checkpoints.get(self._changelog.topic.id)
-        return not saved or await diverged(self._engine.log, {self._changelog: saved})
 
     def _selected(self, taken: Taken) -> tuple[Taken, Selected]:
         """Not netted, so that what is given again is the same however the log is read."""
@@ -93,10 +85,10 @@ class Stepwise(Delivery):
         if self._delivered and not self._sink.plugin.writes_to_log:
             keys, doubts = await asyncio.to_thread(self._delivered.doubts, changes, offsets)
             if len(keys):
-                earlier = await asyncio.to_thread(self._state.get, keys)
-                await asyncio.to_thread(self._state.put, keys, doubts)
+                earlier = await asyncio.to_thread(self._memory.state.get, keys)
+                await asyncio.to_thread(self._memory.state.put, keys, doubts)
                 await self._commit(None)
-                await asyncio.to_thread(self._state.put, keys, earlier)
+                await asyncio.to_thread(self._memory.state.put, keys, earlier)
 
     def _hand_over(
         self, changes: Changes[pa.RecordBatch], offsets: Integers, is_retry: bool
@@ -128,25 +120,11 @@ class Stepwise(Delivery):
 
     async def _commit(self, place: Place | None) -> None:
         """What is remembered, suspended and written to the log goes with the place. None is the last one."""
-        connector, plugin, state, changelog = self._connector, self._sink.plugin, self._state, self._changelog
+        connector, plugin = self._connector, self._sink.plugin
         if place:
             self._position = place.text(connector)
             await self._sink.call(plugin.commit, self._position)
-        # If the commit succeeds, nothing below this end can be a successor's.
-        is_due = state.due_for_saving or not self._has_saved
-        end = (await self._engine.log.ends([changelog]))[changelog] if is_due else None
-        changes = await asyncio.to_thread(state.take_changes, state.checkpoints)
         progress = Progress(self._position, refused=self._refused).records(connector)
-        async with self._writer.transaction() as transaction:
-            await transaction.append(
-                [*self._suspense, *plugin.context.records, changes.records(changelog), progress]
-            )
-            if place:
-                await transaction.advance(connector.agent_id, place.positions(connector))
+        records = [*self._suspense, *plugin.context.records, progress]
+        await self._memory.commit(records, place.positions(connector) if place else None)
         self._suspense, plugin.context.records = [], []
-        if end is not None:
-            state.checkpoints, self._has_saved = (
-                {changelog.topic.id: Checkpoint(end, transaction.appended_at or 0)},
-                True,
-            )
-            await asyncio.to_thread(state.save, end)

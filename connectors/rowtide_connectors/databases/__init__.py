@@ -1,4 +1,4 @@
-"""Sinks that keep a replica or a history in PostgreSQL, MySQL or SQLite."""
+"""Sinks that keep a replica or a history in PostgreSQL, MySQL or SQLite, and what their sources share."""
 
 from importlib import import_module
 from typing import Any

@@ -21,6 +21,8 @@ from rowtide_connectors.databases.sink import DatabaseSink
 from rowtide_connectors.databases.target import ALTER_LOCK_SECONDS, LOCK_SECONDS, Clash, Target, UnfitValue
 from rowtide_connectors.mysql.connections import Connection
 from rowtide_connectors.mysql.errors import code_of, may_pass
+from rowtide_connectors.mysql.server import quoted
+from rowtide_connectors.mysql.url import connection_arguments
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.datatypes import Kind
 
@@ -55,9 +57,11 @@ class MySQL(Target):
     is_outage = staticmethod(may_pass)
 
     @staticmethod
-    def lacking(error: Exception) -> str | None:
-        needs = "SELECT, INSERT, UPDATE, DELETE, CREATE and ALTER on the database"
-        return needs if code_of(error) in _DENIED else None
+    def lacking(error: Exception, url: str, schema: str | None) -> str | None:
+        if code_of(error) not in _DENIED:
+            return None
+        database = quoted(schema or connection_arguments(url)["database"] or "DATABASE")
+        return f"Run GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER ON {database}.* TO that user."
 
     def identity(self) -> str:
         return self.name.lower() if self.run("SELECT @@lower_case_table_names").scalar() else self.name
@@ -225,12 +229,12 @@ class MySQL(Target):
     @cached_property
     def _on_duplicate(self) -> str:
         """Any unique index may find the duplicate. If that has another key, the sum overflows."""
-        quoted = {name: self.quote(name) for name in self.key}
+        keys = {name: self.quote(name) for name in self.key}
         same = " AND ".join(
             f"{self.exact(name, each)} <=> {self.exact(name, f'VALUES({each})')}"
-            for name, each in quoted.items()
+            for name, each in keys.items()
         )
-        first = quoted[self.key[0]]
+        first = keys[self.key[0]]
         changes = [self.listed([name], "{0} = VALUES({0})") for name in self.held if name not in self.key]
         guard = f"{first} = IF(~0 + (NOT ({same})), {first}, {first})"
         return f" ON DUPLICATE KEY UPDATE {', '.join([guard, *changes])}"

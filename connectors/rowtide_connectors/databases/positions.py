@@ -7,9 +7,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGTEXT
 
 from rowtide.connectors import Context, Outage
+from rowtide.formats import require_format
 from rowtide_connectors.databases.target import Target
 
 TABLE = "_rowtide_positions"
+FORMAT = 1
 
 
 class Position:
@@ -20,6 +22,7 @@ class Position:
             TABLE,
             sa.MetaData(target.schema),
             sa.Column("id", sa.String(32), primary_key=True),
+            sa.Column("format", sa.Integer, nullable=False),
             sa.Column("sink", sa.Text, nullable=False),
             sa.Column("target", sa.Text, nullable=False),
             sa.Column("fence", sa.BigInteger, nullable=False),
@@ -39,8 +42,10 @@ class Position:
         table, run, name = self._table, self._target.connection.execute, self._name
         if not self._exists():
             table.create(self._target.connection)
+        self._require_known_format()
         if not run(table.update().where(self._is_own).values(fence=table.c.fence + 1)).rowcount:
-            run(table.insert().values(id=self._context.id, sink=self._context.name, target=name, fence=1))
+            own = {"id": self._context.id, "format": FORMAT, "sink": self._context.name}
+            run(table.insert().values(**own, target=name, fence=1))
         row = run(table.select().where(self._is_own)).one()
         self._fence, self._position = row.fence, row.position
         if row.target != name:
@@ -69,6 +74,11 @@ class Position:
     def remove(self) -> None:
         if self._exists():
             self._target.connection.execute(self._table.delete().where(self._is_own))
+
+    def _require_known_format(self) -> None:
+        """Of every row, since sinks that share a table change each other's."""
+        newest = self._target.connection.scalar(sa.select(sa.func.max(self._table.c.format)))
+        require_format(f"The table {TABLE}", newest or FORMAT, FORMAT)
 
     def _exists(self) -> bool:
         return TABLE in sa.inspect(self._target.connection).get_table_names(self._target.schema)

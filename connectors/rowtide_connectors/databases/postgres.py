@@ -9,7 +9,9 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import tuple_row
+from psycopg.sql import Identifier
 from pyarrow import csv
 
 from rowtide.connectors import Column, ConnectorError, RowRefused
@@ -30,11 +32,18 @@ _COLUMNS = """
     SELECT c.column_name, format_type(a.atttypid, a.atttypmod), c.is_nullable = 'YES',
         c.column_default IS NOT NULL OR c.is_identity = 'YES' OR c.is_generated <> 'NEVER',
         CASE t.typtype WHEN 'e' THEN 'enum' ELSE format_type(t.oid, NULL) END,
-        coalesce(c.datetime_precision, c.numeric_scale)
+        CASE WHEN coalesce(e.oid, t.oid) = 'money'::regtype THEN scale(1::money::numeric)
+            -- information_schema says nothing of an array's items, and drops the sign of a negative scale.
+            WHEN coalesce(e.oid, t.oid) = 'numeric'::regtype AND modifier > 0
+                THEN (((modifier - 4) & 2047) # 1024) - 1024
+            ELSE coalesce(c.datetime_precision, information_schema._pg_datetime_precision(e.oid, modifier))
+        END
     FROM pg_attribute a JOIN pg_class r ON r.oid = a.attrelid JOIN pg_namespace n ON n.oid = r.relnamespace
     JOIN information_schema.columns c
         ON (c.table_schema, c.table_name, c.column_name) = (nspname, relname, attname)
     JOIN pg_type d ON d.oid = a.atttypid JOIN pg_type t ON t.oid = coalesce(nullif(d.typbasetype, 0), d.oid)
+    LEFT JOIN pg_type e ON e.typarray = t.oid,
+    LATERAL (SELECT greatest(a.atttypmod, d.typtypmod)) m (modifier)
     WHERE c.table_schema = coalesce(%s, current_schema) AND c.table_name = %s ORDER BY a.attnum
 """
 _UNIQUE_KEYS = """
@@ -77,12 +86,16 @@ class Postgres(Target):
         return may_pass(error) or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
 
     @staticmethod
-    def lacking(error: Exception) -> str | None:
-        needs = (
-            "USAGE and CREATE on the schema, TEMPORARY on the database, "
-            "and to own its table and _rowtide_positions if they exist"
+    def lacking(error: Exception, url: str, schema: str | None) -> str | None:
+        if not isinstance(error, psycopg.errors.InsufficientPrivilege):
+            return None
+        given = conninfo_to_dict(url)
+        names = schema or "public", given.get("dbname", "DATABASE"), given.get("user", "USER")
+        schema, database, user = (Identifier(str(each)).as_string() for each in names)
+        return (
+            f"Run GRANT USAGE, CREATE ON SCHEMA {schema} TO {user}; GRANT TEMPORARY ON DATABASE {database} "
+            f"TO {user}. It must also own its table and _rowtide_positions, if they exist."
         )
-        return needs if isinstance(error, psycopg.errors.InsufficientPrivilege) else None
 
     def refusal(self, error: Exception) -> RowRefused | None:
         if not isinstance(error, psycopg.Error):

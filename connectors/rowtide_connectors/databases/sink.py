@@ -37,7 +37,9 @@ class DatabaseSink(Sink):
         position, written = self._position.claim()
         columns = [*shape.columns, *_added_to_history(shape)]
         fitting = Fitting(target, self._position, columns, () if shape.is_history else shape.key)
-        if target.columns():
+        if held := target.columns():
+            if shape.is_history and not written:
+                self._refuse_repeating(target, held)
             dropped = fitting.evolve(written)
         else:
             position, dropped = None, []
@@ -101,8 +103,8 @@ class DatabaseSink(Sink):
         return self.TARGET.is_outage(error) or super().is_outage(error)
 
     def advice(self, error: Exception) -> str | None:
-        grants = self.TARGET.lacking(error)
-        return grants and f"The database user lacks a privilege. It needs {grants}."
+        grants = self.TARGET.lacking(error, self.options.url.get_secret_value(), self.options.schema_)
+        return grants and f"The database user lacks a privilege. {grants}"
 
     def _connect(self, name: str, *, may_create: bool) -> Target:
         url, table = self.options.url.get_secret_value(), self.options.table or name
@@ -110,6 +112,18 @@ class DatabaseSink(Sink):
             raise ConnectorError(f"Sinks keep their positions in {table}. Give the option table.")
         self._target = self.TARGET(url, self.options.schema_, table, may_create=may_create)
         return self._target
+
+    def _refuse_repeating(self, target: Target, held: Sequence[Held]) -> None:
+        reading, times = self.context.connector.reading, find(held, "_ts")
+        if not times or (reading and reading.starts) or self._position.is_shared():
+            return
+        if target.run(
+            f"SELECT 1 FROM {target.table} WHERE {target.quote(times.name)} IS NOT NULL LIMIT 1"
+        ).first():
+            raise ConnectorError(
+                f"The table {target} has the history that another sink wrote, which this one may repeat. "
+                "Empty it, use another table, or give start = 'now'."
+            )
 
     def _aim(self, target: Target, columns: Sequence[Column], dropped: Sequence[Held]) -> None:
         every = target.columns()

@@ -5,7 +5,6 @@ import re
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ from rowtide_connectors.databases.held import Held
 from rowtide_connectors.databases.sink import DatabaseSink
 from rowtide_connectors.databases.target import Clash, Target, UnfitValue
 from rowtide_connectors.sqlite import values as mixed
-from rowtide_connectors.sqlite.database import affinity_of, locate
+from rowtide_connectors.sqlite.database import affinity_of, locate, path_of
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.datatypes import NESTED, TEMPORAL, Kind
 
@@ -42,9 +41,7 @@ class SQLite(Target):
     def _engine(self, url: str, may_create: bool) -> sa.Engine:
         if self.schema:
             raise ConnectorError("SQLite has no schemas. Leave that option out.")
-        self._path = Path(url.removeprefix("sqlite:///"))
-        if not url.startswith("sqlite:///") or not self._path.is_absolute():
-            raise ConnectorError("Option url: write sqlite:////PATH, with four slashes and the whole path.")
+        self._path = path_of(url)
         if not (self._path.parent if may_create else self._path).exists():
             raise FileNotFoundError(f"There is no {self._path.parent if may_create else self._path}.")
 

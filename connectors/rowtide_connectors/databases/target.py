@@ -49,8 +49,8 @@ class Target(ABC):
     def is_outage(error: Exception) -> bool: ...
 
     @staticmethod
-    def lacking(error: Exception) -> str | None:
-        """The privileges that a sink needs, if the error is for want of one."""
+    def lacking(error: Exception, url: str, schema: str | None) -> str | None:
+        """How to give a sink its privileges, if the error is for want of one."""
         return None
 
     @abstractmethod

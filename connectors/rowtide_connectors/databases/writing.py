@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rowtide.connectors import RowRefused
 from rowtide_connectors.databases.target import Clash, Target, UnfitValue
@@ -93,7 +94,23 @@ def _require_unchanged(target: Target, rows: pa.RecordBatch, written: Mask) -> N
         held, present = target.held[name], arrays.present(values)
         if not held.nullable and (written & ~present).any():
             raise RowRefused(f"{name} cannot be NULL in {target}")
-        has_micros = pa.types.is_timestamp(values.type) or pa.types.is_time(values.type)
-        unit = 10 ** (6 - held.scale) if has_micros and held.scale is not None else 1
-        if unit > 1 and (arrays.numbers(values)[present] % unit).any():
+        if held.scale is not None and _would_round(values.drop_null(), held.scale):
             raise UnfitValue(f"{name} is {held.type} in {target}, which would round it")
+
+
+def _would_round(values: pa.Array, scale: int) -> bool:
+    """Integers and decimals never would, or their column would not have been taken."""
+    arrow = values.type
+    if pa.types.is_timestamp(arrow) or pa.types.is_time(arrow):
+        return scale < 6 and bool((arrays.numbers(values) % 10 ** (6 - scale)).any())
+    if pa.types.is_floating(arrow):
+        # MySQL rounds the fraction apart from the whole, so its own values may be off in their last bit.
+        given = arrays.numbers(values)
+        whole, last_bit = np.floor(given := given[np.isfinite(given)]), np.finfo(given.dtype).eps
+        stored = whole + np.round(given.astype(np.float64) - whole, scale)
+        return not np.allclose(stored, given, rtol=last_bit, atol=2 * np.finfo(np.float64).eps)
+    if pa.types.is_string(arrow):
+        tens = rf"|[1-9]\d{{0,{-scale - 1}}}(\D|$)" if scale < 0 else ""
+        excess = rf"\.\d{{{max(scale, 0)}}}\d*[1-9]|\d[eE]-{tens}"
+        return bool(pc.any(pc.match_substring_regex(values, excess)).as_py())
+    return False

@@ -32,6 +32,7 @@ class DebeziumSink(Sink):
     options: DebeziumOptions
     has_transactions = False
     remembers = True
+    fixed_options = ("topic",)
     writes_to_log = True
 
     def open(self, shape: Shape, position: str | None) -> str | None:

@@ -27,6 +27,8 @@ class Copy(NamedTuple):
     layout: Layout
     table: Table
     position: str | None
+    inherited: str | None
+    """Until it has a position: that of a dropped mirror of the same route."""
 
 
 class Copies:
@@ -84,9 +86,14 @@ class Copies:
         await asyncio.sleep(table.seconds_until_in_force())
         if self.is_peer:
             await self.conflicts(table)
-        copy = Copy(original, layout, table, position)
+        inherited = None if position else await self.ledger.inherited(table, self.route(label))
+        copy = Copy(original, layout, table, position, inherited)
         self._provided[label.table.name] = as_of, label.table, copy
         return copy
+
+    def route(self, label: Label) -> str:
+        """The same for each mirror that would bring the same tuples."""
+        return f"{self._mirror.role}/{label.table.id}/{self._sender.site or ''}"
 
     async def conflicts(self, table: Table) -> tuple[Layout, Table]:
         layout = Layout.chosen(peers.conflicts_shape(table), table.name.database, Choice({}), False)

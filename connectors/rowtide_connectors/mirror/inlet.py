@@ -56,6 +56,11 @@ class Inlet:
     async def open(self, label: Label) -> Copy:
         return await self._copies.provide(label)
 
+    async def greet(self, label: Label) -> Label:
+        """Tell a push where it stands."""
+        copy = await self.open(label)
+        return label.model_copy(update={"position": copy.position, "inherited": copy.inherited})
+
     async def land(self, parcel: Parcel) -> None:
         """It may be repeated."""
         copy = await self._copies.current(parcel.label)
@@ -109,7 +114,9 @@ class Inlet:
                 )
                 writes += (await feed.take(losers)).records(mirror.id)
         writes += await asyncio.to_thread(self._records, table, tuples)
-        writes.append(await self._ledger.records(mirror.id, table, label.position, seen))
+        writes.append(
+            await self._ledger.records(mirror.id, table, self._copies.route(label), label.position, seen)
+        )
         async with writer.transaction() as transaction:
             await transaction.append(writes)
 

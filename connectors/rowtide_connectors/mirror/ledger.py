@@ -1,13 +1,12 @@
 """Where each mirror into this site stands. An entry is written in the transaction that lands its tuples."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rowtide.arrays import binary
 from rowtide.catalog import Table
 from rowtide.changelog import StateChanges, StateEntry
-from rowtide.connectors.progress import FORMAT, require_known_format
+from rowtide.connectors.progress import dump_position, load_position
 from rowtide.log import Log, Partition, Records, TopicSpec
 from rowtide_connectors.mirror.seen import Vector
 
@@ -29,23 +28,35 @@ class Ledger:
         stored = await self._get(f"seen/{table.id}")
         return dict(stored["seen"]) if stored else {}
 
-    async def records(self, mirror_id: str, table: Table, position: str | None, seen: Vector) -> Records:
-        entries: dict[str, dict[str, Any]] = {f"{mirror_id}/{table.id}": {"position": position}}
-        entries |= {f"seen/{table.id}": {"seen": seen}} if seen else {}
-        values = [json.dumps({"format": FORMAT, **each}).encode() for each in entries.values()]
-        keys = binary([key.encode() for key in entries])
-        return StateChanges(keys, binary(values), {}).records(await self._partition())
+    async def inherited(self, table: Table, route: str) -> str | None:
+        stored = await self._get(f"left/{table.id}/{route}")
+        return stored["position"] if stored else None
+
+    async def records(
+        self, mirror_id: str, table: Table, route: str, position: str | None, seen: Vector
+    ) -> Records:
+        own = {f"{mirror_id}/{table.id}": {"position": position, "route": route}}
+        return await self._records(own | ({f"seen/{table.id}": {"seen": seen}} if seen else {}))
 
     async def forget(self, mirror_id: str, tables: Sequence[Table]) -> None:
-        if keys := [f"{mirror_id}/{table.id}".encode() for table in tables]:
-            removals = StateChanges(binary(keys), binary([None] * len(keys)), {})
-            await self._log.append([removals.records(await self._partition())])
+        """Its tuples stay, so each position is left for the next mirror of its route."""
+        entries: dict[str, Mapping[str, Any] | None] = {}
+        for table in tables:
+            if stored := await self._get(key := f"{mirror_id}/{table.id}"):
+                entries |= {f"left/{table.id}/{stored['route']}": stored, key: None}
+        if entries:
+            await self._log.append([await self._records(entries)])
+
+    async def _records(self, entries: Mapping[str, Mapping[str, Any] | None]) -> Records:
+        values = [dump_position(**each).encode() if each else None for each in entries.values()]
+        keys = binary([key.encode() for key in entries])
+        return StateChanges(keys, binary(values), {}).records(await self._partition())
 
     async def _get(self, key: str) -> Mapping[str, Any] | None:
         if key not in self._entries:
             self._entries[key] = StateEntry(self._log, await self._partition(), key.encode())
         content = await self._entries[key].value()
-        return None if content is None else require_known_format(json.loads(content))
+        return None if content is None else load_position(content)
 
     async def _partition(self) -> Partition:
         if not self._found:

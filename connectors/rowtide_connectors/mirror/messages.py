@@ -1,20 +1,46 @@
 """What two sites say to each other."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from rowtide.catalog import Table
 from rowtide.changelog import Checkpoint
+from rowtide.errors import InputError
+from rowtide.formats import require_format
 from rowtide.log.leaps import offsets_between
 from rowtide.remote.description import TableDescription
 from rowtide_connectors.mirror.seen import Vector
+
+FORMAT = 1
 
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
 Places = list[tuple[Count, Count]]
 """A `Checkpoint` for each partition."""
+
+
+class Message(BaseModel):
+    """Sites are upgraded one at a time, so whatever passes between them says what format it has."""
+
+    format: int = FORMAT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_format(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(said := given.get("format"), int):
+            require_format("A mirror's message from the other site", said, FORMAT)
+        return given
+
+    @classmethod
+    def heard(cls, content: bytes | str) -> Self:
+        try:
+            return cls.model_validate_json(content)
+        except ValidationError:
+            raise InputError(
+                f"The other site sent something that is no mirror's {cls.__name__.lower()}."
+            ) from None
 
 
 class Offer(BaseModel):
@@ -26,7 +52,7 @@ class Offer(BaseModel):
     refusal: str | None = Field(description="Why the caller cannot mirror it.")
 
 
-class Offers(BaseModel):
+class Offers(Message):
     tables: list[Offer]
     state: str = Field(description="Changes whenever any of them does.")
 
@@ -39,7 +65,7 @@ class Sweep(BaseModel):
     key: Hex = ""
 
 
-class Cursor(BaseModel):
+class Cursor(Message):
     """How far a pull has read a table."""
 
     table_id: Id
@@ -77,10 +103,10 @@ class Cursor(BaseModel):
 
     @classmethod
     def parse(cls, position: str | None) -> Self | None:
-        return None if position is None else cls.model_validate_json(position)
+        return None if position is None else cls.heard(position)
 
 
-class Order(BaseModel):
+class Order(Message):
     """Asks for a table's next parcel."""
 
     table: str
@@ -93,7 +119,7 @@ class Order(BaseModel):
     )
 
 
-class Sender(BaseModel, extra="forbid"):
+class Sender(Message, extra="forbid"):
     """A mirror, as the receiving site knows it."""
 
     id: Id
@@ -103,7 +129,7 @@ class Sender(BaseModel, extra="forbid"):
     take_over: bool = False
 
 
-class Label(BaseModel, extra="forbid"):
+class Label(Message, extra="forbid"):
     """Says what a parcel holds."""
 
     table: TableDescription
@@ -115,3 +141,5 @@ class Label(BaseModel, extra="forbid"):
     """What a peer has been told of by then."""
     sender: Sender | None = None
     """Who pushes it."""
+    inherited: str | None = None
+    """In the answer to a new push: where one that has been dropped stood, in copying the same table."""

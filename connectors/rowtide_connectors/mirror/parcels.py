@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import ValidationError
 
 from rowtide.arrays import keep, lengths
 from rowtide.connectors import Changes, Op
+from rowtide.connectors.sinking.stored_rows import spread
 from rowtide.errors import InputError
 from rowtide.latest.lineage import are_lineages
 from rowtide_connectors.mirror.messages import Label
@@ -29,6 +29,7 @@ TUPLES = pa.schema(
         "seen": pa.binary(),
     }
 )
+_NO_PARCEL = "The body is not a mirror's parcel."
 
 
 class Parcel(NamedTuple):
@@ -42,21 +43,29 @@ class Parcel(NamedTuple):
     @classmethod
     def checked(cls, batches: Sequence[pa.RecordBatch]) -> Self:
         """From the Arrow stream that `to_bytes` makes."""
-        if len(batches) != 1 or batches[0].schema != TUPLES:
-            raise InputError("The body is not a mirror's parcel.")
-        [tuples] = batches
-        try:
-            label = Label.model_validate_json((tuples.schema.metadata or {}).get(b"label", b""))
-        except ValidationError:
-            raise InputError(
-                "The parcel's label cannot be read. Run the same release at both sites."
-            ) from None
+        if not batches:
+            raise InputError(_NO_PARCEL)
+        tuples = batches[0]
+        # The label comes first, since it has the format of the rest.
+        label = Label.heard((tuples.schema.metadata or {}).get(b"label", b""))
+        if len(batches) > 1 or tuples.schema != TUPLES:
+            raise InputError(_NO_PARCEL)
         if (
             tuples["time"].null_count
             or (arrays.present(tuples["lineage"]) > are_lineages(tuples["lineage"])).any()
         ):
             raise InputError("A tuple of the parcel has no time, or a malformed lineage.")
         return cls(label, tuples.replace_schema_metadata())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        try:
+            batches = list(pa.ipc.open_stream(content))
+            for batch in batches:
+                batch.validate(full=True)
+        except (pa.ArrowException, OSError):
+            raise InputError(_NO_PARCEL) from None
+        return cls.checked(batches)
 
     def to_bytes(self) -> bytes:
         content = pa.BufferOutputStream()
@@ -84,7 +93,7 @@ def packed(
 ) -> pa.RecordBatch:
     assert changes.origins is not None
     rows, living, nothing = changes.rows, ~changes.are(Op.DELETE), pa.nulls(len(changes), pa.binary())
-    values = _spread(codec.encode(keep(rows, living), table.schema, 0), living)
+    values = spread(codec.encode(keep(rows, living), table.schema, 0), living)
     keys = encode_keys(rows, table.key_columns) if table.key else nothing
     columns = [keys, values, changes.times, changes.origins.cast(pa.binary()), lineages]
     return pa.record_batch([*columns, nothing if seen is None else seen], schema=TUPLES)
@@ -94,7 +103,7 @@ def unpacked(table: TableDefinition, tuples: pa.RecordBatch) -> dict[str, pa.Arr
     """The columns. A delete has only its key."""
     living = arrays.present(tuples["value"])
     rows, faults = codec.decode(keep(tuples["value"], living), table.schema)
-    columns = {name: _spread(rows[name], living) for name in rows.schema.names if not faults}
+    columns = {name: spread(rows[name], living) for name in rows.schema.names if not faults}
     if not (faults or living.all()):
         if not table.key:
             raise InputError(f"The parcel has a delete, and {table.name} has no key.")
@@ -103,7 +112,3 @@ def unpacked(table: TableDefinition, tuples: pa.RecordBatch) -> dict[str, pa.Arr
     for fault in faults:
         raise InputError(f"A tuple of the parcel cannot be read: {fault.reason}.")
     return columns
-
-
-def _spread(values: pa.Array, places: arrays.Mask) -> pa.Array:
-    return arrays.scatter([(np.flatnonzero(places), values)], len(places), values.type)

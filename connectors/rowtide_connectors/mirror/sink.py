@@ -1,6 +1,5 @@
 """A pushed mirror. The other site keeps its position, in the transaction that lands the tuples."""
 
-import json
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from rowtide.arrays import keep
 from rowtide.connectors import Changes, ConnectorError, Context, Copy, Shape, Sink
 from rowtide.connectors.naming import ROW_ID
+from rowtide.connectors.progress import dump_position, load_position
 from rowtide.connectors.sinking.place import Place
 from rowtide.latest.lineage import leaving
 from rowtide.latest.winners import locations_of
@@ -32,6 +32,8 @@ class MirrorSink(Sink):
 
     Options = PushOptions
     options: PushOptions
+    fixed_options = ("site", "site_column")
+    stores_deletes = True
 
     def __init__(self, options: PushOptions, context: Context) -> None:
         super().__init__(options, context)
@@ -48,11 +50,18 @@ class MirrorSink(Sink):
         table = TableDescription.of(self._table, id=self._table_id, version="", may_suspend=False)
         after = position if Place.parse(position, mirror) else None
         label = Label(table=table, sender=self.options.sender(self.context), after=after)
-        stands = self._link.call(lambda site: site.open(label))
-        self._label = label.model_copy(update={"position": stands})
+        answer = self._link.call(lambda site: site.open(label))
+        self._label = label.model_copy(update={"position": answer.position})
         self._is_history, self._sent = shape.is_history, [0] * mirror.reading.topic.partition_count
-        if stands:
-            self._place, self._sent, _ = json.loads(stands)
+        if answer.position:
+            stands = load_position(answer.position)
+            self._place, self._sent = stands["place"], stands["sent"]
+        elif answer.inherited and shape.is_history and not mirror.reading.starts:
+            raise ConnectorError(
+                f"The other site's {self._table.name} has the tuples that a dropped push sent, and this one "
+                "would repeat them. Give another table, or start = 'now'."
+            )
+        self.inherits_rows = bool(answer.inherited) and not shape.is_history
         return self._place
 
     def write(self, changes: Changes[pa.RecordBatch]) -> None:
@@ -106,7 +115,7 @@ class MirrorSink(Sink):
 
     def _send(self, place: str | None) -> None:
         # A parcel with the position of the last would be taken for a repeat of it.
-        position = json.dumps([place, self._sent, uuid.uuid4().hex])
+        position = dump_position(place=place, sent=self._sent, id=uuid.uuid4().hex)
         label = self._label.model_copy(update={"after": self._label.position, "position": position})
         self._link.call(lambda site: site.land(Parcel.of(label, self._parts)))
         self._label, self._place, self._parts = label, place, []

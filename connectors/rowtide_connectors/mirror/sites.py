@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
-import pyarrow as pa
-
 from rowtide.access.access import Access
 from rowtide.connectors import Context, Outage
 from rowtide.engine import Engine
@@ -29,7 +27,7 @@ class Site(Protocol):
 
     async def read(self, order: Order) -> Parcel: ...
 
-    async def open(self, label: Label) -> str | None: ...
+    async def open(self, label: Label) -> Label: ...
 
     async def land(self, parcel: Parcel) -> None: ...
 
@@ -84,8 +82,8 @@ class _Direct:
     async def read(self, order: Order) -> Parcel:
         return await self._outlet.read(order)
 
-    async def open(self, label: Label) -> str | None:
-        return (await self._inlet.open(label)).position
+    async def open(self, label: Label) -> Label:
+        return await self._inlet.greet(label)
 
     async def land(self, parcel: Parcel) -> None:
         await self._inlet.land(parcel)
@@ -104,17 +102,13 @@ class _Served:
         self._headers = {"Rowtide-Database": quote(settings.database, errors="replace")}
 
     async def offers(self, unless: str | None) -> Offers:
-        return Offers.model_validate_json(await self._post("offers", body={"unless": unless}))
+        return Offers.heard(await self._post("offers", body={"unless": unless}))
 
     async def read(self, order: Order) -> Parcel:
-        content = await self._post("read", body=order.model_dump())
-        batches = list(pa.ipc.open_stream(content))
-        for batch in batches:
-            batch.validate(full=True)
-        return Parcel.checked(batches)
+        return Parcel.from_bytes(await self._post("read", body=order.model_dump()))
 
-    async def open(self, label: Label) -> str | None:
-        return Label.model_validate_json(await self._post("open", body=label.model_dump())).position
+    async def open(self, label: Label) -> Label:
+        return Label.heard(await self._post("open", body=label.model_dump()))
 
     async def land(self, parcel: Parcel) -> None:
         await self._post("land", {"Content-Type": MEDIA_TYPE}, content=parcel.to_bytes())

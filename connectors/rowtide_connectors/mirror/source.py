@@ -7,6 +7,7 @@ from rowtide.connectors import Backlog, Commit, ConnectorError, Context, Event, 
 from rowtide.connectors.sourcing.tables import Layout, require_distinct
 from rowtide.log.leaps import offsets_between
 from rowtide_connectors.mirror import claims, sweeping
+from rowtide_connectors.mirror.copies import Copy
 from rowtide_connectors.mirror.inlet import Inlet
 from rowtide_connectors.mirror.ledger import Ledger
 from rowtide_connectors.mirror.messages import Cursor, Label, Offer, Offers, Order
@@ -22,6 +23,7 @@ class MirrorSource(Source):
     options: PullOptions
     can_reset = True
     lag_unit = "offsets"
+    fixed_options = ("site", "site_column")
 
     def __init__(self, options: PullOptions, context: Context) -> None:
         super().__init__(options, context)
@@ -30,13 +32,14 @@ class MirrorSource(Source):
         self._sender = options.sender(context)
         self._inlet = Inlet(context.engine, self._sender, self._mirror)
         self._offers: list[Offer] = []
+        self._inherited: dict[str, Cursor] = {}
 
     def discover(self) -> Sequence[Shape]:
         self._offers = self._chosen(self._ask())
         return [self._layout(offer)[0] for offer in self._offers]
 
     def attach(self, shapes: Sequence[Shape]) -> None:
-        copies = [self.context.run(self._inlet.open(Label(table=offer.table))) for offer in self._offers]
+        copies = list(map(self._open, self._offers))
         catalog, filled = self.context.engine.catalog, {copy.table.id for copy in copies}
         others = [table for table in catalog.tables() if table.id not in filled]
         self.context.run(claims.release(catalog, self._mirror.id, others))
@@ -82,23 +85,38 @@ class MirrorSource(Source):
     def _begin(self, offer: Offer, chosen: Sequence[Offer]) -> str | None:
         if offer.table.name not in self._mirror.feeds:
             require_distinct([self._layout(each)[1] for each in chosen])
-        copy = self.context.run(self._inlet.open(Label(table=offer.table)))
+        copy = self._open(offer)
         self.context.run(
             self.context.engine.catalog.connectors.add_feed(self._mirror, offer.table.name, copy.table)
         )
         return copy.position
 
+    def _open(self, offer: Offer) -> Copy:
+        """A table with no key goes on from a dropped pull as after a RESET, or it would be doubled."""
+        name, copy = offer.table.name, self.context.run(self._inlet.open(Label(table=offer.table)))
+        if not offer.table.key and (cursor := Cursor.parse(copy.inherited)):
+            if not cursor.terms.endswith(self._filters(name)):
+                raise ConnectorError(
+                    f"{copy.table.name} has the tuples of a dropped pull, and this one would repeat "
+                    f'them. Give it the same filters, or a new table with the option "{name}".name.'
+                )
+            self._inherited[name] = cursor.model_copy(update={"epoch": -1})
+        return copy
+
+    def _filters(self, name: str) -> str:
+        return blake2b(repr(self.context.choice.filters(name)).encode(), digest_size=8).hexdigest()
+
     def _pull(self, offer: Offer, position: str | None) -> str:
         name, last = offer.table.name, Cursor.parse(position)
         order = Order(
             table=name,
-            cursor=last,
+            cursor=last or self._inherited.get(name),
             epoch=self._mirror.epoch,
-            filters=blake2b(repr(self.context.choice.filters(name)).encode(), digest_size=8).hexdigest(),
+            filters=self._filters(name),
             is_peer=self.options.peer,
         )
         label, tuples = self._link.call(lambda site: site.read(order))
-        cursor = Cursor.model_validate_json(label.position or "")
+        cursor = Cursor.heard(label.position or "")
         if last and label.table.version and label.table.key and cursor.may_lose_rows(last):
             copy = self.context.run(self._inlet.open(Label(table=label.table)))
             cursor.sweep = self.context.run(sweeping.begin(self.context.engine, copy))

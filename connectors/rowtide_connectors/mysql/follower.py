@@ -1,12 +1,13 @@
 """Takes turns at copying tables and following the binlog, and says when to commit."""
 
+import struct
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
 
-from rowtide.connectors import Commit, Event, Gathered
+from rowtide.connectors import Commit, ConnectorError, Event, Gathered
 from rowtide_connectors.mysql.applying import Applier
-from rowtide_connectors.mysql.binlog import Binlog
+from rowtide_connectors.mysql.binlog import RESET, Binlog
 from rowtide_connectors.mysql.charsets import Charsets
 from rowtide_connectors.mysql.copies import Copies
 from rowtide_connectors.mysql.position import Bookmark, Place, Position
@@ -14,6 +15,7 @@ from rowtide_connectors.mysql.server import Name
 from rowtide_connectors.mysql.tables import Tables
 from rowtide_connectors.mysql.transactions import Step, Transaction, Transactions
 
+_MISREAD = (LookupError, ValueError, ArithmeticError, RuntimeError, struct.error)
 _COMMIT_SECONDS = 0.2
 _REST_FOR_EACH_SECOND = 10
 """Cascades may never stop, and copying after them should take a small part of the time."""
@@ -40,10 +42,14 @@ class Follower:
             yield from self._copy()
             try:
                 yield from self._follow()
-            except Exception:
+            except Exception as error:
                 # What came before a fault need not wait for it to be mended.
                 if not self._is_amid_transaction:
                     yield from self._commit()
+                if isinstance(error, _MISREAD):
+                    raise ConnectorError(
+                        f"The binlog cannot be read after {self._position.done}: {error!r:.200}. {RESET}"
+                    ) from None
                 raise
 
     def _copy(self) -> Iterator[Event]:

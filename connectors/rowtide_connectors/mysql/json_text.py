@@ -35,6 +35,8 @@ def _value(tag: int, data: memoryview) -> str:
 def _container(tag: int, data: memoryview) -> str:
     code, width = ("I", 4) if tag in _LARGE else ("H", 2)
     (count,), at, items = struct.unpack_from(f"<{code}", data), 2 * width, []
+    if count > len(data):
+        raise ValueError("a JSON value is longer than its column")
     keys = [""] * count
     if tag in _OBJECTS:
         entries, at = data[at : at + count * (width + 2)], at + count * (width + 2)

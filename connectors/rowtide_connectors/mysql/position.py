@@ -1,12 +1,10 @@
 """How far the source has come, in the binlog and in copying tables."""
 
-import json
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from rowtide.connectors.progress import require_known_format
+from rowtide.connectors.progress import dump_position, load_position
 
-_FORMAT = 1
 _LONG_AGO = (0, 0, "")
 
 
@@ -53,7 +51,7 @@ class Position:
 
     @classmethod
     def load(cls, text: str) -> Self:
-        stored = require_known_format(json.loads(text))
+        stored = load_position(text)
         place, stamp = stored["restart"]
         copies = {
             (database, table): Copy(width, digest, Place(*since or _LONG_AGO))
@@ -67,5 +65,6 @@ class Position:
             (name, width, digest, since if since > self.done else None)
             for name, (width, digest, since) in self.copies.items()
         ]
-        tables = {"copies": copies, "cascaded": sorted(self.cascaded)}
-        return json.dumps({"format": _FORMAT, "done": self.done, "restart": self.restart, **tables})
+        return dump_position(
+            done=self.done, restart=self.restart, copies=copies, cascaded=sorted(self.cascaded)
+        )

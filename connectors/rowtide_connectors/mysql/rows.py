@@ -30,6 +30,8 @@ class Rows:
     def images(self, data: bytes) -> Iterator[Row]:
         """For updates, each row before and then after."""
         at, from_bytes = 0, int.from_bytes
+        if not all(self._images):
+            raise ValueError("a row has no columns")
         while at < len(data):
             for cells in self._images:
                 start, row = at + (len(cells) + 7) // 8, Row()
@@ -44,6 +46,8 @@ class Rows:
                         if convert:
                             row[name] = convert(data[start:at])
                     nulls >>= 1
+                if at > len(data):
+                    raise ValueError("a row is longer than its event")
                 yield row
 
     def changes(self, data: bytes, key: Sequence[str]) -> Iterator[tuple[Op, Row]]:

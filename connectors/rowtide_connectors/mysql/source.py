@@ -1,11 +1,11 @@
 """The `mysql` source."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 
-from rowtide.connectors import Backlog, Context, Event, Options, Shape, Source, Url
-from rowtide.connectors.choice import require_listed
+from rowtide.connectors import Backlog, Event, Shape
+from rowtide_connectors.databases.source import DatabaseSource
 from rowtide_connectors.mysql.binlog import Binlog
 from rowtide_connectors.mysql.cascades import Cascades
 from rowtide_connectors.mysql.errors import may_pass
@@ -17,21 +17,10 @@ from rowtide_connectors.mysql.snapshot import check_privileges
 from rowtide_connectors.mysql.tables import Tables
 
 
-class MySQLOptions(Options, frozen=True):
-    url: Url
-    as_text: str = ""
-
-
-class MySQLSource(Source):
-    Options = MySQLOptions
-    is_database = True
+class MySQLSource(DatabaseSource):
     lag_unit = "bytes"
 
-    def __init__(self, options: MySQLOptions, context: Context) -> None:
-        super().__init__(options, context)
-        self._open = ExitStack()
-
-    def discover(self) -> Sequence[Shape]:
+    def _shapes(self) -> Sequence[Shape]:
         names = self._tables.listed()
         self._check()
         self._start(None)
@@ -40,14 +29,12 @@ class MySQLSource(Source):
         for table in filter(None, map(self._tables.describe, names)):
             check_privileges(self._server, table)
             shapes.append(table.shape)
-        columns = {f"{shape.name}.{column.name}" for shape in shapes for column in shape.columns}
-        require_listed("as_text", "column", self.options.as_text, columns)
         return shapes
 
     def read(self, position: str | None) -> Iterator[Event]:
         self._check()
         events = Follower(self._tables, self._start(position), self._dump).events()
-        self._open.callback(events.close)
+        self._opened.callback(events.close)
         return events
 
     def locate(self, table: str) -> str:
@@ -65,12 +52,9 @@ class MySQLSource(Source):
     def is_outage(self, error: Exception) -> bool:
         return may_pass(error)
 
-    def close(self) -> None:
-        self._open.close()
-
     @cached_property
     def _server(self) -> Server:
-        return self._open.enter_context(closing(Server(self.options.url.get_secret_value())))
+        return self._opened.enter_context(closing(Server(self._url)))
 
     @cached_property
     def _tables(self) -> Tables:

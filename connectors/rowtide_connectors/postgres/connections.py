@@ -41,8 +41,9 @@ _FOR_A_SOURCE = {"search_path": "pg_catalog", "default_transaction_read_only": "
 _SET = """
 SELECT pg_catalog.set_config(name, value, false)
 FROM pg_catalog.pg_settings JOIN (VALUES {}) AS wanted (name, value) USING (name)
+WHERE name <> 'lc_monetary' OR pg_catalog.scale(1::pg_catalog.money::numeric) = 2
 """
-"""It passes over those that this version lacks."""
+"""It passes over those that this version lacks. Money in cents would be a hundredth of so many yen."""
 
 
 def connect(

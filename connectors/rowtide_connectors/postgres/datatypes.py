@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide.connectors import Column, with_native_type
+from rowtide.connectors import Column, native_type, with_native_type
 from rowtide_schemas import arrays
 from rowtide_schemas.datatypes import MAX_DECIMAL_DIGITS
 
@@ -38,6 +38,13 @@ def column_of(name: str, native: str, *, is_key: bool, as_text: bool) -> Column:
     if as_text or (is_key and sql_type in ("FLOAT", "DOUBLE")):
         sql_type = "TEXT"
     return with_native_type(Column(name, Column.from_sql("c", sql_type).avro), "postgres", native)
+
+
+def is_number_as_text(column: Column) -> bool:
+    return (
+        column.arrow_type == pa.string()
+        and (native_type(column, "postgres") or "").partition("(")[0] == "numeric"
+    )
 
 
 def values(texts: pa.Array, column: Column) -> pa.Array:

@@ -1,5 +1,6 @@
 """Turns the stream's messages into changes of the tables that have had their snapshots."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -7,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from rowtide.arrays import Integers
-from rowtide.connectors import Event, Truncate
+from rowtide.connectors import ConnectorError, Event, Truncate
 from rowtide_connectors.postgres import rows
 from rowtide_connectors.postgres.copies import Copies
 from rowtide_connectors.postgres.pgoutput import (
@@ -19,6 +20,7 @@ from rowtide_connectors.postgres.pgoutput import (
     Messages,
     Relation,
 )
+from rowtide_connectors.postgres.position import lsn_text
 from rowtide_connectors.postgres.tables import Table
 
 
@@ -30,6 +32,13 @@ class Decoder:
         self._transaction = (0, 0)
 
     def events(self, messages: Messages) -> Iterator[Event]:
+        try:
+            yield from self._events(messages)
+        except (LookupError, ValueError, struct.error) as error:
+            place = lsn_text(self._transaction[0])
+            raise ConnectorError(f"PostgreSQL's stream cannot be read near {place}: {error!r:.200}") from None
+
+    def _events(self, messages: Messages) -> Iterator[Event]:
         start = 0
         for index in messages.where(RELATION, TRUNCATE).tolist():
             relation = messages.relation(index) if messages.kinds[index] == RELATION else None

@@ -86,6 +86,5 @@ class Messages(NamedTuple):
         return Relation(oid, tuple(columns), setting == b"f", frozenset(identity))
 
     def truncated(self, index: int) -> list[int]:
-        at = self.bodies[index : index + 1]
-        oids: list[int] = self.numbers(at + 5 + 4 * np.arange(self.numbers(at, ">u4")[0]), ">u4").tolist()
-        return oids
+        [count] = struct.unpack_from(">I", self.content, at := int(self.bodies[index]))
+        return list(struct.unpack_from(f">{count}I", self.content, at + 5))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import NamedTuple, Self
 
-from rowtide.connectors.progress import FORMAT, require_known_format
+from rowtide.connectors.progress import dump_position, load_position
 from rowtide_connectors.postgres.tables import Table
 
 
@@ -58,13 +58,13 @@ class Position(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        stored = require_known_format(json.loads(text))
+        stored = load_position(text)
         return cls(
             stored["system"], stored["lsn"], {name: Copy(*each) for name, each in stored["copies"].items()}
         )
 
     def __str__(self) -> str:
-        return json.dumps({"format": FORMAT, **self._asdict()}, separators=(",", ":"))
+        return dump_position(**self._asdict())
 
 
 def lsn_of(text: str) -> int:

@@ -73,11 +73,16 @@ def _split(
 ) -> tuple[dict[str, _Cells], Integers]:
     """The wanted columns of the images that start there, and where they end."""
     at, cells, content = markers + 3, {}, pa.py_buffer(messages.content)
+    if (messages.numbers(markers + 1, ">u2") != len(names)).any():
+        raise ValueError("a row does not have its table's columns")
     for name in names:
         kinds = messages.data[at]
         is_text = kinds == _TEXT
         starts = at + 1 + 4 * is_text
         at = starts + messages.numbers(at + 1, ">u4") * is_text
+        # Arrow would not check, and would read outside the buffer.
+        if at[-1] > len(content) or (at[:-1] > starts[1:]).any():
+            raise ValueError("a value is longer than its message")
         if name in wanted:
             offsets = pa.py_buffer(np.column_stack([starts, at]).astype(np.int32))
             cells[name] = _Cells(

@@ -25,7 +25,8 @@ SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS is_stan
 FROM pg_roles WHERE rolname = current_user
 """
 _NOT_OWNED = """
-SELECT oid::regclass::text FROM pg_class WHERE oid = ANY (%s::oid[]) AND NOT pg_has_role(relowner, 'USAGE')
+SELECT oid::regclass::text, relowner::regrole::text FROM pg_class
+WHERE oid = ANY (%s::oid[]) AND NOT pg_has_role(relowner, 'USAGE')
 ORDER BY 1
 """
 _SLOT = """
@@ -73,12 +74,17 @@ def _lacking_privileges(connection: Connection, server: Any, tables: Collection[
         return
     if not server.may_create:
         yield f"The user may not publish. Run GRANT CREATE ON DATABASE {server.database} TO {role}."
-    if others := [name for (name,) in connection.execute(_NOT_OWNED, [list(tables)])]:
+    if others := connection.execute(_NOT_OWNED, [list(tables)]).fetchall():
+        table, owner = others[0]
         more = f" and {len(others) - 1:,} more" if others[1:] else ""
         yield (
-            f"The user must own {others[0]}{more}. Grant {role} the role that does, "
-            f"run ALTER TABLE {others[0]} OWNER TO {role}, or list it in exclude_tables."
+            f"The user must own {table}{more}. Run GRANT {owner} TO {role}, "
+            f"or ALTER TABLE {table} OWNER TO {role}, or list it in exclude_tables."
         )
+
+
+def keeps_wal_for_ever(connection: Connection) -> bool:
+    return bool(first(connection, "SELECT current_setting('max_slot_wal_keep_size') = '-1'")[0])
 
 
 def system(connection: Connection) -> str:

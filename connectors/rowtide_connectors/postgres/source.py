@@ -1,12 +1,13 @@
 """The source, which keeps one publication and one slot in PostgreSQL."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cached_property
 
-from rowtide.connectors import Backlog, Context, Event, Options, Outage, Shape, Source, Url
-from rowtide.connectors.choice import require_listed
-from rowtide_connectors.postgres import publication, server
+from rowtide.connectors import Backlog, Context, Event, Outage, Shape
+from rowtide.connectors.choice import is_listed
+from rowtide_connectors.databases.source import DatabaseSource, DatabaseSourceOptions
+from rowtide_connectors.postgres import datatypes, publication, server
 from rowtide_connectors.postgres.connections import Connection, connect, locate
 from rowtide_connectors.postgres.outages import may_pass
 from rowtide_connectors.postgres.position import Position
@@ -14,29 +15,32 @@ from rowtide_connectors.postgres.reading import Reading
 from rowtide_connectors.postgres.tables import Catalog
 
 
-class PostgresOptions(Options, frozen=True):
-    url: Url
-    as_text: str = ""
-
-
-class PostgresSource(Source):
-    Options = PostgresOptions
-    is_database = True
+class PostgresSource(DatabaseSource):
     lag_unit = "bytes"
 
-    def __init__(self, options: PostgresOptions, context: Context) -> None:
+    def __init__(self, options: DatabaseSourceOptions, context: Context) -> None:
         super().__init__(options, context)
-        self._url = options.url.get_secret_value()
         self._name = f"rowtide_{context.id}"
         self._catalog = Catalog(context, self._name, options.as_text)
-        self._opened = ExitStack()
 
-    def discover(self) -> Sequence[Shape]:
+    def _shapes(self) -> Sequence[Shape]:
         server.check(self._connection, self._name, self._catalog.names(self._connection))
-        shapes = [table.shape for table in self._catalog.tables(self._connection).values()]
-        columns = [f"{shape.name}.{column.name}" for shape in shapes for column in shape.columns]
-        require_listed("as_text", "column", self.options.as_text, columns)
-        return shapes
+        return [table.shape for table in self._catalog.tables(self._connection).values()]
+
+    def warnings(self, shapes: Sequence[Shape]) -> Iterator[str]:
+        columns = ((f"{shape.name}.{each.name}", each) for shape in shapes for each in shape.columns)
+        texts = (name for name, each in columns if datatypes.is_number_as_text(each))
+        if numbers := [name for name in texts if not is_listed(name, self.options.as_text)]:
+            more = f" and {len(numbers) - 3:,} more" if numbers[3:] else ""
+            yield (
+                "A numeric is TEXT here unless it is declared with at most 38 digits. For sums, cast "
+                f"{', '.join(numbers[:3])}{more}."
+            )
+        if server.keeps_wal_for_ever(self._connection):
+            yield (
+                "While this source is not running, PostgreSQL keeps WAL for it until its disk is full. "
+                "Set max_slot_wal_keep_size there, or watch retained_bytes in SHOW SOURCES."
+            )
 
     def attach(self, shapes: Sequence[Shape]) -> None:
         """The publication comes first: a slot cannot read changes that are older than that."""
@@ -72,9 +76,6 @@ class PostgresSource(Source):
 
     def is_outage(self, error: Exception) -> bool:
         return may_pass(error) or super().is_outage(error)
-
-    def close(self) -> None:
-        self._opened.close()
 
     @cached_property
     def _connection(self) -> Connection:

@@ -29,7 +29,9 @@ _AFFINITIES = {
 
 def path_of(url: str) -> Path:
     if not url.startswith(f"{_SCHEME}/"):
-        raise ConnectorError("Give url as sqlite:/// and then the whole path, as in sqlite:////srv/shop.db.")
+        raise ConnectorError(
+            "Option url: write four slashes and the whole path, as in sqlite:////srv/shop.db."
+        )
     return Path(url.removeprefix(_SCHEME))
 
 

@@ -1,6 +1,5 @@
 """Keeps the triggers in step with the application's schema, and follows their logs."""
 
-import json
 import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -11,12 +10,11 @@ from rowtide.connectors import (
     ConnectorError,
     Context,
     Event,
-    Options,
     Shape,
-    Source,
-    Url,
 )
-from rowtide.connectors.choice import is_listed, require_listed
+from rowtide.connectors.choice import is_listed
+from rowtide.connectors.progress import dump_position, load_position
+from rowtide_connectors.databases.source import DatabaseSource, DatabaseSourceOptions
 from rowtide_connectors.sqlite import shadows
 from rowtide_connectors.sqlite.capture import Capture, Mark
 from rowtide_connectors.sqlite.columns import shape_of
@@ -29,11 +27,6 @@ _LOOK_ANYWAY_SECONDS = 10
 _PRUNED_WHILE_BUSY = 100_000
 
 
-class SQLiteOptions(Options, frozen=True):
-    url: Url
-    as_text: str = ""
-
-
 class Position(NamedTuple):
     marks: dict[str, Mark]
     """By the name of each log."""
@@ -42,21 +35,21 @@ class Position(NamedTuple):
 
     @classmethod
     def parse(cls, text: str | None) -> Self:
-        marks, churn = json.loads(text) if text else ({}, 0)
-        return cls({log: Mark(*mark) for log, mark in marks.items()}, churn)
+        if not text:
+            return cls({}, 0)
+        stored = load_position(text)
+        return cls({log: Mark(*mark) for log, mark in stored["marks"].items()}, stored["churn"])
 
     def __str__(self) -> str:
-        return json.dumps(self, separators=(",", ":"))
+        return dump_position(**self._asdict())
 
 
-class SQLiteSource(Source):
-    Options = SQLiteOptions
-    is_database = True
+class SQLiteSource(DatabaseSource):
     lag_unit = "changes"
 
-    def __init__(self, options: SQLiteOptions, context: Context) -> None:
+    def __init__(self, options: DatabaseSourceOptions, context: Context) -> None:
         super().__init__(options, context)
-        self._path = path_of(options.url.get_secret_value())
+        self._path = path_of(self._url)
         self._open: Database | None = None
         self._captures: dict[str, Capture] = {}
         self._given: dict[str, Shape] = {}
@@ -69,11 +62,8 @@ class SQLiteSource(Source):
         self._open = self._open or Database(self._path)
         return self._open
 
-    def discover(self) -> Sequence[Shape]:
+    def _shapes(self) -> Sequence[Shape]:
         self._describe()
-        tables = [capture.table for capture in self._captures.values()]
-        known = [f"{table.name}.{column.name}" for table in tables for column in table.chosen]
-        require_listed("as_text", "column", self.options.as_text, known)
         return [capture.shape for capture in self._captures.values()]
 
     def attach(self, shapes: Sequence[Shape]) -> None:

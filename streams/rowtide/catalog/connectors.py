@@ -121,6 +121,7 @@ class ConnectorEntries:
         self._log = log
         self._journal = journal
         self._find_table = find_table
+        self._copiers: tuple[int, dict[str, Connector]] = -1, {}
 
     def all(self) -> list[Connector]:
         return [Connector.load(stored) for _, stored in sorted(self._journal.items("connector/"))]
@@ -147,8 +148,23 @@ class ConnectorEntries:
         return [each for each in self.all() if each.reading and each.reading.table_id == table_id]
 
     def copies_a_database(self, table: Table) -> bool:
-        feeds = ((each, *feed) for each in self.all() for feed in each.feeds.items())
-        return any(table_id == table.id and each.copied.get(outside) for each, outside, table_id in feeds)
+        return self._copier_of(table) is not None
+
+    def refuse_publishing(self, table: Table) -> None:
+        """The copy, and each replica of it, would quietly differ from its database."""
+        if (source := self._copier_of(table)) and source.state == "ready" and not source.paused:
+            raise QueryError(
+                f"{table.name} is a copy that the {source} keeps. Write to its database, "
+                f"or ALTER SOURCE {source.name} PAUSE to change the copy by hand."
+            )
+
+    def _copier_of(self, table: Table) -> Connector | None:
+        """A database source that fills it, and one that is not paused if any is. Each publish asks."""
+        if (position := self._journal.position) != self._copiers[0]:
+            sources = sorted(self.all(), key=lambda each: not each.paused)
+            feeds = ((each, *feed) for each in sources for feed in each.feeds.items())
+            self._copiers = position, {id: each for each, outside, id in feeds if each.copied.get(outside)}
+        return self._copiers[1].get(table.id)
 
     async def reserve(self, table: Table, standby: Connector) -> None:
         """From now until it is promoted or dropped, only the standby's mirror writes to the table."""

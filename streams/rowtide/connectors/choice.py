@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -73,10 +73,23 @@ class Choice:
                 require_listed(option, "table", value, self._tables)
                 continue
             _require_found(option, "chosen table", pattern, self._columns)
-            tables = (columns for table, columns in self._columns.items() if _matches(table, pattern))
-            columns = set[str]().union(*tables)
             if setting in ("columns", "exclude"):
-                require_listed(option, "column", value, columns)
+                require_listed(option, "column", value, self._columns_of(pattern))
+
+    def excluded_unseen(self, table: str | None) -> Iterator[tuple[str, str]]:
+        """The options and names that leave out tables, or this table's columns, and have not come up."""
+        for option, value in self._options.items():
+            pattern, _, setting = option.rpartition(".")
+            if (setting == "exclude" and _matches(table, pattern)) if table else option == "exclude_tables":
+                seen = {name.lower() for name in (self._columns_of(pattern) if table else self._tables)}
+                yield from (
+                    (option, name)
+                    for name in _patterns(value)
+                    if "*" not in name and name.lower() not in seen
+                )
+
+    def _columns_of(self, pattern: str) -> set[str]:
+        return {name for table, names in self._columns.items() if _matches(table, pattern) for name in names}
 
     def _given(self, table: str, setting: str) -> list[str]:
         options = ((*option.rpartition("."), value) for option, value in self._options.items())

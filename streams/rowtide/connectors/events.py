@@ -1,6 +1,6 @@
 """What a source tells Rowtide, and what Rowtide hands a sink."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rowtide.arrays import Integers, pick
 from rowtide.inputs import InputBatch
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.schema import Column
@@ -76,16 +77,20 @@ class Changes(Generic[Rows]):
     def part(self, start: int, stop: int | None = None) -> "Changes[Rows]":
         span = slice(start, stop)
         inside = range(len(self))[span]
+        kept = [Kept(row - start, names, at - start) for row, names, at in self.kept if row in inside]
+        return replace(self._mapped(lambda values: values[span]), kept=kept)
+
+    def take(self, rows: Integers) -> "Changes[Rows]":
+        """For a sink's. The indexes rise."""
+        return self._mapped(lambda values: pick(values, rows))
+
+    def _mapped(self, choose: Callable[[Any], Any]) -> "Changes[Rows]":
+        given = {
+            name: getattr(self, name)
+            for name in ("rows", "ops", "times", "origins", "ids", "before", "stamps")
+        }
         return replace(
-            self,
-            rows=self.rows[span],  # type: ignore[arg-type]
-            ops=self.ops if isinstance(self.ops, Op) else self.ops[span],
-            kept=[Kept(row - start, names, at - start) for row, names, at in self.kept if row in inside],
-            times=None if self.times is None else self.times[span],
-            origins=None if self.origins is None else self.origins[span],
-            ids=None if self.ids is None else self.ids[span],
-            before=None if self.before is None else self.before[span],
-            stamps=None if self.stamps is None else self.stamps[span],
+            self, **{name: choose(each) for name, each in given.items() if not isinstance(each, Op | None)}
         )
 
 

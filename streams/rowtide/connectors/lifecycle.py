@@ -9,6 +9,7 @@ from rowtide.catalog import Table
 from rowtide.catalog.connectors import Connector, Reading
 from rowtide.connectors.choice import is_choice
 from rowtide.connectors.events import Shape
+from rowtide.connectors.finding import find
 from rowtide.connectors.loops import require_no_loop
 from rowtide.connectors.protocol import Source
 from rowtide.connectors.running import Running, instance, running, running_sink, running_source
@@ -19,10 +20,12 @@ from rowtide.engine import Engine
 from rowtide.errors import ConnectorError, Error, NotFound, QueryError
 
 
-async def create_source(engine: Engine, connector: Connector) -> None:
+async def create_source(engine: Engine, connector: Connector) -> list[str]:
+    """Returns warnings."""
     entries = engine.catalog.connectors
     async with running_source(engine, connector) as source:
         shapes, layouts = await _discover(engine, connector, source)
+        warnings = await source.call(lambda: list(source.plugin.warnings(shapes)))
         # The entry comes first, so that whatever a crash leaves in the other system can still be dropped.
         connector = await entries.begin(connector, None)
         try:
@@ -32,6 +35,7 @@ async def create_source(engine: Engine, connector: Connector) -> None:
             with suppress(Error):
                 await drop(engine, connector, force=False)
             raise
+    return warnings
 
 
 async def _discover(
@@ -103,7 +107,8 @@ async def alter(engine: Engine, before: Connector, action: str, given: Mapping[s
     elif action == "RESUME":
         changes = {"paused": False, "is_inherited": False}
     else:
-        for name in given.keys() & {"connector", "start"}:
+        plugin = await asyncio.to_thread(find, before.kind, before.role)
+        for name in given.keys() & {"connector", "start", *plugin.fixed_options}:
             raise QueryError(f"The option {name} cannot change. Drop the {before.role} and create another.")
         after = before._replace(options=set_options({**before.options, **given}))
         changes = {"options": after.options}

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, get_args
 from urllib.parse import unquote
 
-from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic import BaseModel, SecretStr
 
 from rowtide.errors import QueryError
 from rowtide.references import REFERENCE, resolved
 from rowtide_schemas.errors import suggestion
+from rowtide_schemas.options import validated
 
 _LONGEST = 10_000
 _PASSWORDS = re.compile(
@@ -33,14 +34,11 @@ class Options(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
             raise QueryError(
                 f"{whose} has no option {name}.{suggestion(name, [*cls._annotations(), *others])}"
             )
-        try:
-            return cls.model_validate({name: cls._value(name, value, whose) for name, value in given.items()})
-        except ValidationError as error:
-            first = error.errors()[0]
-            if first["type"] == "missing":
-                raise QueryError(f"{whose} needs the option {first['loc'][0]}.") from None
-            subject = f"Option {first['loc'][0]}" if first["loc"] else whose
-            raise QueryError(f"{subject}: {first['msg'].removeprefix('Value error, ')}.") from None
+        values = {name: cls._value(name, value, whose) for name, value in given.items()}
+        for name, field in cls.model_fields.items():
+            if field.is_required() and (field.alias or name) not in given:
+                raise QueryError(f"{whose} needs the option {field.alias or name}.")
+        return validated(whose, cls, values, QueryError)
 
     @classmethod
     def _annotations(cls) -> dict[str, Any]:
@@ -55,6 +53,8 @@ class Options(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
             raise QueryError(f"Option {name} is longer than {_LONGEST:,} characters.")
         if kinds & {Secret, Url} and re.fullmatch(REFERENCE, text):
             return resolved(text, whose)
+        if kinds & {Secret, Url} and re.match("env:|file:[^/]", text):
+            raise QueryError(f"Option {name}: write env:NAME, or file:/PATH with the whole path.")
         if Secret in kinds or (Url in kinds and _PASSWORDS.search(text)):
             raise QueryError(f"Option {name}: the catalog keeps no secret. Write env:NAME or file:/PATH.")
         return value

@@ -1,13 +1,12 @@
 """How far a connector has come, as its changelog keeps it."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from rowtide.arrays import binary
 from rowtide.catalog.connectors import Connector
 from rowtide.changelog import StateChanges, StateEntry
-from rowtide.errors import FormatTooNew
+from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, Partition, Records, read_span
 
 FORMAT = 1
@@ -29,11 +28,11 @@ class Progress(NamedTuple):
         content = await StateEntry(log, Partition(connector.changelog, 0), _KEY).value()
         if content is None:
             return cls()
-        stored = require_known_format(json.loads(content))
+        stored = load_position(content)
         return cls(*(stored[name] for name in cls._fields)) if stored["epoch"] == connector.epoch else cls()
 
     def records(self, connector: Connector, notes: Mapping[str, str | None] = {}) -> Records:
-        content = json.dumps({"format": FORMAT, "epoch": connector.epoch, **self._asdict()}).encode()
+        content = dump_position(epoch=connector.epoch, **self._asdict()).encode()
         keys = binary([*(_NOTE + name.encode() for name in notes), _KEY])
         values = binary([*(None if note is None else note.encode() for note in notes.values()), content])
         return StateChanges(keys, values, {}).records(Partition(connector.changelog, 0))
@@ -52,9 +51,9 @@ async def load_notes(log: Log, connector: Connector) -> dict[str, str]:
     }
 
 
-def require_known_format(stored: Mapping[str, Any]) -> Mapping[str, Any]:
-    if stored["format"] > FORMAT:
-        raise FormatTooNew(
-            f"A position has format {stored['format']}, and this Rowtide reads {FORMAT}. Upgrade it."
-        )
-    return stored
+def dump_position(**fields: Any) -> str:
+    return dump_versioned(fields, FORMAT).decode()
+
+
+def load_position(content: str | bytes) -> dict[str, Any]:
+    return load_versioned("A connector's position", content, FORMAT)

@@ -4,7 +4,7 @@ Rowtide retries, keeps positions and fills suspense. After any error it closes t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -57,6 +57,9 @@ class Driver:
 class Plugin(Driver):
     """A source or a sink."""
 
+    fixed_options: ClassVar[Sequence[str]] = ()
+    """Those that ALTER refuses, since what has been written so far would not follow."""
+
     def __init__(self, options: Any, context: Context) -> None:
         super().__init__(options)
         self.context = context
@@ -86,6 +89,10 @@ class Source(Plugin, ABC):
     def discover(self) -> Sequence[Shape]:
         """Check the other system's settings, and describe the tables that `context.wants`. Change nothing."""
 
+    def warnings(self, shapes: Sequence[Shape]) -> Iterable[str]:
+        """What whoever creates it should know of what `discover` has found."""
+        return ()
+
     def attach(self, shapes: Sequence[Shape]) -> None:
         """On CREATE and ALTER, make whatever has the other system keep its changes. It may exist."""
 
@@ -110,6 +117,10 @@ class Sink(Plugin, ABC):
     """With no transactions: have Rowtide keep each key's last row, and give only what differs from it."""
     writes_to_log: ClassVar[bool] = False
     """Not public. All that it does is in `context.records`, so a write that is not committed never shows."""
+    stores_deletes: ClassVar[bool] = False
+    """Not public. Its target keeps the key of each delete, as a history does, even with no such row."""
+    inherits_rows = False
+    """Not public. With `stores_deletes`, `open` sets it if the target has a dropped sink's rows."""
     most_rows = 10_000
     """With no transactions: how many changes a write may have."""
     most_refusals: int | None = None

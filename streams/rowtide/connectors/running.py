@@ -40,8 +40,11 @@ class Running(OwnThread, Generic[P]):
         if not isinstance(error, Exception):
             return ConnectorError(f"{type(error).__name__}: {text}")
         kind = Outage if self.plugin.is_outage(error) else ConnectorError
-        advice = self.plugin.advice(error)
-        return kind(f"{advice} ({text})" if advice else f"{type(error).__name__}: {text}")
+        if advice := self.plugin.advice(error):
+            # Further lines only quote the statement.
+            cause = self.plugin.options.scrubbed(str(error)).partition("\n")[0]
+            return kind(f"{advice} ({cause})")
+        return kind(f"{type(error).__name__}: {text}")
 
 
 async def instance(engine: Engine, connector: Connector) -> Plugin:

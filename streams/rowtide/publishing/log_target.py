@@ -37,6 +37,7 @@ class LogTarget:
         if table.read_only_reason:
             raise QueryError(table.read_only_reason)
         engine.catalog.refuse_writing(table)
+        engine.catalog.connectors.refuse_publishing(table)
         self.id = table.id
         self.definition = table.versions[version].definition
         self.writable: Collection[str] | None = None

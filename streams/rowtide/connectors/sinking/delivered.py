@@ -65,13 +65,7 @@ class Delivered:
             raise RowRefused(f"The row is over {_LARGEST:,} bytes, which is too large to remember.")
         ops = np.where(present(after), np.where(present(before), Op.UPSERT, Op.INSERT), Op.DELETE)
         return replace(
-            changes,
-            rows=pick(changes.rows, news),
-            ops=ops[news].astype(np.uint8),
-            times=pick(changes.times, news),
-            origins=pick(changes.origins, news),
-            ids=pick(changes.ids, news),
-            before=self._rows.decode(pick(before, news)),
+            changes.take(news), ops=ops[news].astype(np.uint8), before=self._rows.decode(pick(before, news))
         )
 
     def doubts(self, changes: Changes[pa.RecordBatch], offsets: Integers) -> tuple[pa.Array, pa.Array]:

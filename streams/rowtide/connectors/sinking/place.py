@@ -1,11 +1,10 @@
 """A sink's position, as its target keeps it."""
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from rowtide.catalog.connectors import Connector
-from rowtide.connectors.progress import FORMAT, require_known_format
+from rowtide.connectors.progress import dump_position, load_position
 from rowtide.log import Positions
 
 
@@ -21,13 +20,13 @@ class Place(NamedTuple):
 
     @classmethod
     def parse(cls, position: str | None, connector: Connector) -> Self | None:
-        stored = position and require_known_format(json.loads(position))
+        stored = position and load_position(position)
         if not stored or stored["epoch"] != connector.epoch:
             return None
         return cls(*(stored[name] for name in cls._fields))
 
     def text(self, connector: Connector) -> str:
-        return json.dumps({"format": FORMAT, "epoch": connector.epoch, **self._asdict()})
+        return dump_position(epoch=connector.epoch, **self._asdict())
 
     def positions(self, connector: Connector) -> Positions:
         partitions = (partition for topic in connector.inputs for partition in topic.partitions)

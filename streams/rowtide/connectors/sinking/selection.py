@@ -67,7 +67,8 @@ class Selection:
         columns = [self._column(name, sql_type) for name, sql_type in types]
         if definition.hides_key and HIDDEN_KEY not in self._sources.values():
             columns, self._sources[HIDDEN_KEY] = [*columns, definition.column(HIDDEN_KEY)], HIDDEN_KEY
-        self._only_picks = not select.args.get("where") and len(self._sources) == len(columns)
+        self.filters = bool(select.args.get("where"))
+        self._only_picks = not self.filters and len(self._sources) == len(columns)
         shown = {column: name for name, column in reversed(self._sources.items())}
         key = [shown[name] for name in definition.key] if shown.keys() >= set(definition.key) else []
         if not (key or is_history):

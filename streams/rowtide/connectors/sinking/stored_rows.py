@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide.arrays import binary
+from rowtide.arrays import Rows, binary
 from rowtide.connectors.events import Shape
 from rowtide.state import State
 from rowtide_schemas import arrays, codec
@@ -33,10 +33,10 @@ class StoredRows:
 
     def encode(self, rows: pa.RecordBatch, wanted: Mask) -> pa.Array:
         """Equal rows have equal bytes. One that is not wanted is NULL."""
-        return _spread(codec.encode(rows.filter(wanted), self._schema, len(self._layouts) - 1), wanted)
+        return spread(codec.encode(rows.filter(wanted), self._schema, len(self._layouts) - 1), wanted)
 
     def decode(self, values: pa.Array) -> pa.RecordBatch:
-        rows = _spread(codec.decode(values.drop_null(), self._schema)[0], arrays.present(values))
+        rows = spread(codec.decode(values.drop_null(), self._schema)[0], arrays.present(values))
         return rows.rename_columns(self._names)
 
     def are_before_reset(self, values: pa.Array) -> Mask:
@@ -80,5 +80,6 @@ def _carried(rows: pa.RecordBatch, writer: RecordSchema, column: Column) -> pa.A
         return conform_column(rows[held.name], column)[0]
 
 
-def _spread(rows: pa.Array | pa.RecordBatch, places: Mask) -> pa.Array | pa.RecordBatch:
+def spread(rows: Rows, places: Mask) -> Rows:
+    """Back to the places that they were filtered from, with NULL in the others."""
     return rows if places.all() else rows.take(pa.array(np.cumsum(places) - 1, mask=~places))

@@ -14,6 +14,7 @@ from rowtide.catalog.connectors import Connector
 from rowtide.connectors.events import Changes, Op
 from rowtide.connectors.naming import ROW_ID
 from rowtide.connectors.sourcing import row_ids
+from rowtide.connectors.sourcing.filtering import filtered, refusals_of
 from rowtide.connectors.sourcing.gaps import NEVER_RETRIED, Gaps, Refusals, indexes_of
 from rowtide.connectors.sourcing.jottings import Jottings
 from rowtide.connectors.sourcing.pending import Part, Pending
@@ -25,7 +26,7 @@ from rowtide.errors import Refusal
 from rowtide.inputs import InputBatch
 from rowtide.publishing.encoder import Author, Encoder
 from rowtide.publishing.outgoing import Outgoing
-from rowtide.sql.conditions import satisfied
+from rowtide.sql.conditions import Condition
 from rowtide_schemas.arrays import present, scatter
 from rowtide_schemas.conform import conform
 from rowtide_schemas.keys import encode_keys
@@ -74,9 +75,8 @@ class Feed:
             typed, incomplete = await self._completed(typed, changes)
             refusals += [(NEVER_RETRIED, each) for each in incomplete]
         if self._condition:
-            duck, conditions = self._engine.batch_duck, [self._condition]
-            [passes] = await asyncio.to_thread(satisfied, duck, conditions, typed.rows, self._schema)
-            typed = typed.filtered(passes, changes, has_key=bool(self._key))
+            typed, undecided = await asyncio.to_thread(self._filtered, self._condition, typed, changes)
+            refusals += [(NEVER_RETRIED, each) for each in undecided]
         if self.layout.has_row_ids:
             typed = await self._identified(typed)
         return await asyncio.to_thread(self._encoded, changes, typed, refusals)
@@ -86,12 +86,14 @@ class Feed:
         tuples, refusals = encoded.tuples, list(encoded.refusals)
         if self._condition and len(batch.rows):
             rows, faults = conform(batch.rows, schema, self._encoder.computed)
-            [passes] = satisfied(self._engine.batch_duck, [self._condition], rows, schema)
+            passes, undecided = filtered(self._engine.batch_duck, self._condition, rows, schema)
             tested = np.delete(np.arange(len(batch.rows)), [fault.row for fault in faults])
             tuples = tuples.take(np.flatnonzero(np.isin(encoded.rows, tested[passes])))
             verdicts = dict(zip(np.take(batch.numbers, tested).tolist(), passes.tolist(), strict=True))
             wanted = ((stage, each) for stage, each in refusals if verdicts.get(each.row, True))
             refusals = [(stage if each.row in verdicts else NEVER_RETRIED, each) for stage, each in wanted]
+            numbers = np.take(batch.numbers, tested)
+            refusals += [(NEVER_RETRIED, each) for each in refusals_of(undecided, rows, batch.place, numbers)]
         return self._part(tuples, self._gaps.suspend(refusals))
 
     async def truncate(self) -> None:
@@ -142,6 +144,18 @@ class Feed:
         former = keys.filter(np.isin(typed.indexes, [each.key_at for each in changes.kept]))
         prior = await self._prior().rows(set(former.to_pylist()))
         return await asyncio.to_thread(with_kept_values, typed, keys.to_pylist(), changes, self._names, prior)
+
+    def _filtered(
+        self, condition: Condition, typed: Typed, changes: Changes[Any]
+    ) -> tuple[Typed, list[Refusal]]:
+        """A row that an update takes out is deleted. One that fails goes on as a delete, for its key."""
+        passes, faults = filtered(self._engine.batch_duck, condition, typed.rows, self._schema)
+        faults = [each for each in faults if not typed.deleted[each.row]]
+        leaves = ~passes & changes.are(Op.UPSERT)[typed.indexes]
+        leaves[[each.row for each in faults]] = True
+        deleted = typed.deleted | (leaves & bool(self._key))
+        undecided = refusals_of(faults, typed.rows, f"{self.layout.outside} row", typed.indexes + 1)
+        return typed._replace(deleted=deleted).keep(passes | deleted), undecided
 
     async def _identified(self, typed: Typed) -> Typed:
         digests, living = await asyncio.to_thread(row_ids.digests, typed.rows, self._schema), []

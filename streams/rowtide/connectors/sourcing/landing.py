@@ -13,6 +13,7 @@ from rowtide.connectors.loops import require_no_loop
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Source
 from rowtide.connectors.sourcing.bystanders import require_unharmed
+from rowtide.connectors.sourcing.concealment import require_none_revealed
 from rowtide.connectors.sourcing.feed import Feed
 from rowtide.connectors.sourcing.pending import Load, Part, Pending
 from rowtide.connectors.sourcing.tables import Layout, provide_table, require_distinct
@@ -118,6 +119,9 @@ class Landing:
         layout = Layout.of(shape, self._connector, self._source)
         others = [feed.layout for outside, feed in self._feeds.items() if outside != shape.name]
         require_distinct([*others, layout])
+        await require_none_revealed(
+            self._engine, self._engine.catalog.connectors.get(self._connector.name), layout
+        )
         table = await provide_table(self._engine, layout, is_news=True)
         # Only now, so that a view can be replaced by one that uses a renamed column's new name.
         await self._enter(layout, table)

@@ -42,12 +42,6 @@ class Typed(NamedTuple):
             rows=keep(self.rows, wanted), indexes=self.indexes[wanted], deleted=self.deleted[wanted]
         )
 
-    def filtered(self, passes: Mask, changes: Changes[Any], *, has_key: bool) -> Self:
-        """A row that an update takes out of the filter is deleted."""
-        leaves = ~passes & changes.are(Op.UPSERT)[self.indexes] & has_key
-        deleted = self.deleted | leaves
-        return self._replace(deleted=deleted).keep(passes | deleted)
-
 
 def renamed(changes: Changes[Any], names: Mapping[str, str], key: Sequence[str]) -> Given:
     """Only the chosen columns. A delete keeps only its key, so that nothing else in it can be at fault."""
@@ -86,9 +80,12 @@ def with_kept_values(
                 row.update({name: before[name] for name in wanted})
             else:
                 deleted[at] = True
-                told = plain_json({name: value for name, value in row.items() if name not in wanted})
-                content = json.dumps(told, ensure_ascii=False).encode()
+                content = as_json({name: value for name, value in row.items() if name not in wanted})
                 refusals.append(Refusal(f"{changes.table} row", index + 1, wanted[0], _LEFT_OUT, content))
         if not deleted[at]:
             prior[key] = row
     return Typed(pa.RecordBatch.from_pylist(rows, typed.rows.schema), typed.indexes, deleted), refusals
+
+
+def as_json(row: Mapping[str, Any]) -> bytes:
+    return json.dumps(plain_json(row), ensure_ascii=False).encode()

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from rowtide.arrays import binary, slices
 from rowtide.catalog.connectors import Connector
 from rowtide.connectors.events import Op
+from rowtide.connectors.lifecycle import require_ready
 from rowtide.connectors.loops import fillers
 from rowtide.connectors.protocol import Sink
 from rowtide.connectors.running import Running, running_sink
@@ -50,8 +51,7 @@ class _Findings:
 
 async def verify(engine: Engine, sink: Connector, *, repair: bool) -> Result:
     assert sink.reading
-    if sink.state != "ready":
-        raise QueryError(f"The {sink} is still {sink.state}. If that was cut off, drop it.")
+    require_ready(sink)
     selection = await asyncio.to_thread(Selection, engine, sink.reading.query, sink.database)
     if selection.shape.is_history:
         raise QueryError(f"The {sink} is a history, and only a replica can be verified.")
