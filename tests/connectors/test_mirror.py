@@ -257,10 +257,11 @@ async def test_sites_that_fill_one_table_cannot_clash(site, way):
     assert await hub.rows("item", "*") == [("a", 1, "a"), ("a", 2, "both"), ("b", 1, "b")]
 
 
-async def test_a_mirror_that_is_created_again_repeats_no_tuple(site):
-    a, b = await site("a"), await site("b")
+async def test_a_mirror_that_is_created_again_repeats_no_tuple(site, served):
+    a, b = await site("a"), await site("hub")
+    await b.execute("GRANT CREATE ON DATABASE main TO ana")
     await a.execute("CREATE TABLE log (n INT); INSERT INTO log VALUES (1)")
-    push = f"CREATE SINK up WITH ({b.options}, table = 'pushed'{{}}) AS FROM log"
+    push = f"CREATE SINK up WITH ({served}, table = 'pushed'{{}}) AS FROM log"
     await a.execute(push.format(""))
     await b.pull(a)
     await asyncio.gather(a.run_mirrors(), b.run_mirrors())

@@ -7,8 +7,6 @@ import traceback
 import pytest
 
 import rowtide
-from rowtide.catalog.connectors import Connector
-from rowtide.connectors.lifecycle import create_source
 from rowtide_connectors.postgres import publication, server
 from tests.connectors.helpers import catch_up, in_state, rows, shown, working
 from tests.connectors.postgres_helpers import Shop
@@ -139,12 +137,9 @@ async def test_tables_that_cannot_be_followed_are_refused(db, pg):
     assert (await shown(db, "shop"))["tables"] == "main.item, main.listed"
 
 
-async def test_whoever_creates_a_source_hears_of_numbers_as_text_and_of_the_wal(engine, pg):
+async def test_whoever_creates_a_source_hears_of_numbers_as_text_and_of_the_wal(db, pg):
     pg("CREATE TABLE item (id int PRIMARY KEY, a numeric, b numeric(9,2), c numeric(50), d numeric)")
-    options = {"url": "env:SHOP_URL", "as_text": "item.d"}
-    numbers, wal = await create_source(
-        engine, Connector("1" * 32, "shop", "source", "postgres", "main", options)
-    )
+    numbers, wal = (await db.execute(pg.source("as_text = 'item.d'"))).warnings
     assert numbers.endswith("cast item.a, item.c.")
     assert "max_slot_wal_keep_size" in wal
 

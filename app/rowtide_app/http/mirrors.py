@@ -40,8 +40,7 @@ async def read_parcel(order: Order, caller: Caller) -> Response:
 @router.post("/open")
 async def open_copy(label: Label, caller: Caller) -> Label:
     """Create or widen the table that a push fills. The answer has the push's position."""
-    copy = await _inlet(caller, label.sender).open(label)
-    return label.model_copy(update={"position": copy.position})
+    return await _inlet(caller, label.sender).greet(label)
 
 
 @router.post("/land", status_code=204)

@@ -43,8 +43,7 @@ async def _change(
     if statement.action == "CREATE":
         connector = _new(session, statement, given)
         if statement.kind == "source":
-            await lifecycle.create_source(engine, await _placed(session, connector))
-            return []
+            return await lifecycle.create_source(engine, await _placed(session, connector))
         query = with_user(parse_one(source_text(statement.expression)), session.user)
         return await lifecycle.create_sink(engine, connector, query.text)
     connector = engine.catalog.connectors.get(statement.name, statement.kind)
