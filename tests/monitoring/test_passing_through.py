@@ -113,7 +113,7 @@ def test_a_daemon_neither_holds_the_wrapper_nor_loses_its_output(wrapper):
 def test_bad_settings_do_not_stop_the_job(wrapper):
     done = wrapper.run("--", "echo", "ran", ROWTIDE_TIMEOUT="never")
     assert (done.returncode, done.stdout) == (0, b"ran\n")
-    assert b"The job is not monitored: Setting timeout" in done.stderr
+    assert b"The job is not monitored: Setting ROWTIDE_TIMEOUT" in done.stderr
 
 
 def test_nothing_heavy_is_imported_before_the_job_starts():
