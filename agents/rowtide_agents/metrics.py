@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -19,7 +18,6 @@ from rowtide_agents.holds import holds
 from rowtide_agents.idleness import lag_of
 from rowtide_agents.placement.metrics import compliance_families
 
-_LONGEST_LABEL = 200
 _HOLD_SECONDS = 1
 
 logger = logging.getLogger("rowtide.metrics")
@@ -42,25 +40,14 @@ class _Part(NamedTuple):
     is_whole: bool = True
 
 
-async def of_deployment(
-    engine: Engine, survey: Survey, patience: float, *, with_errors: bool
-) -> list[Metric]:
-    """What any process can tell from the log, as far as it can in so many seconds.
-
-    Connectors' errors may quote rows, so they are only for a caller who has logged in.
-    """
+async def of_deployment(engine: Engine, survey: Survey, patience: float) -> list[Metric]:
+    """What any process can tell from the log, as far as it can in so many seconds."""
 
     async def measure(part: Callable[[Engine, Survey], Awaitable[_Part]]) -> _Part:
         await engine.catalog.refresh()
         return await part(engine, survey)
 
-    parts = (
-        _of_workers,
-        _of_agents,
-        _of_tables,
-        _of_policies,
-        partial(_of_connectors, with_errors=with_errors),
-    )
+    parts = _of_workers, _of_agents, _of_tables, _of_policies, _of_connectors
     tasks, families, is_whole = [asyncio.create_task(measure(part)) for part in parts], [], True
     try:
         await asyncio.wait(tasks, timeout=patience)
@@ -121,11 +108,10 @@ async def _of_policies(engine: Engine, survey: Survey) -> _Part:
     return _Part(await compliance_families(engine))
 
 
-async def _of_connectors(engine: Engine, survey: Survey, *, with_errors: bool) -> _Part:
+async def _of_connectors(engine: Engine, survey: Survey) -> _Part:
+    """Their errors are left out, since those may quote rows."""
     labels = ["connector", "role"]
-    state = GaugeMetricFamily(
-        "rowtide_connector_state", "1, with its state and last error.", labels=[*labels, "state", "error"]
-    )
+    state = GaugeMetricFamily("rowtide_connector_state", "1, with its state.", labels=[*labels, "state"])
     lag = GaugeMetricFamily(
         "rowtide_connector_lag", "What it has yet to read, in its own unit.", labels=labels
     )
@@ -133,8 +119,8 @@ async def _of_connectors(engine: Engine, survey: Survey, *, with_errors: bool) -
         "rowtide_source_retained_bytes", "What a database keeps for it, such as WAL.", labels=labels
     )
     for each in await survey.connectors():
-        names, error = [each.connector.name, each.connector.role], each.error if with_errors else None
-        state.add_metric([*names, each.state, (error or "")[:_LONGEST_LABEL]], 1)
+        names = [each.connector.name, each.connector.role]
+        state.add_metric([*names, each.state], 1)
         for family, figure in zip((lag, retained), each.backlog, strict=True):
             if figure is not None:
                 family.add_metric(names, figure)

@@ -157,7 +157,7 @@ async def test_state_and_lag_are_metrics(db, engine, target):
     await db.execute(
         f"{ITEMS.format(1)}; {SINK} FROM item; ALTER SINK copy PAUSE; INSERT INTO item VALUES (1, 'a')"
     )
-    assert await surveyed(engine, "rowtide_connector_state") == {"copy  sink paused": 1}
+    assert await surveyed(engine, "rowtide_connector_state") == {"copy sink paused": 1}
     assert (await surveyed(engine, "rowtide_connector_lag"))["copy sink"] > 0
 
 

@@ -225,7 +225,7 @@ def test_a_server_that_is_not_there_is_named():
     [
         ("{url}", {"token": "wrong"}, rowtide.Unauthenticated, "token"),
         ("{url}", {"token": "a\nb"}, rowtide.SettingsError, "token"),
-        ("https://{address}", {}, rowtide.SettingsError, "TLS"),
+        ("https://{address}", {}, rowtide.SettingsError, "TLS.* use http://"),
         ("https://{address}", {"ca_file": "missing.pem"}, rowtide.SettingsError, "ca_file"),
         ("http://ana:secret@{address}", {}, rowtide.SettingsError, "no credential"),
         ("http://", {}, rowtide.SettingsError, "the form"),

@@ -12,9 +12,9 @@ def samples(text, name):
     return _values(text_string_to_metric_families(text), name)
 
 
-async def surveyed(engine, name, *, with_errors=True):
+async def surveyed(engine, name):
     await engine.catalog.refresh()
-    return _values(await of_deployment(engine, Survey(engine), 30, with_errors=with_errors), name)
+    return _values(await of_deployment(engine, Survey(engine), 30), name)
 
 
 def _values(families, name):

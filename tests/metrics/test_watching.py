@@ -179,15 +179,14 @@ async def test_a_scrape_says_that_it_is_incomplete_while_the_log_is_down(db, eng
     assert await surveyed(engine, "rowtide_survey_complete") == {"": 1}
 
 
-async def test_a_connectors_error_is_valid_text_and_only_for_those_who_log_in(db, engine, tmp_path):
+async def test_a_connectors_error_is_valid_text_and_never_goes_to_prometheus(db, engine, tmp_path):
     await db.execute(f"""{JOBS};
         CREATE SINK copy WITH (connector = 'sqlite', url = 'sqlite:///{tmp_path}/copy.db') AS FROM jobs""")
     await engine.catalog.refresh()
     task = TaskName(engine.catalog.connectors.find("copy").agent_id, 0)
     await engine.heartbeats.publish({task: Heartbeat("w", "failing", error="caf\udce9")})
     assert (await lineage(db))["sink:copy"]["error"] == r"caf\udce9"
-    assert await surveyed(engine, "rowtide_connector_state") == {r"copy caf\udce9 sink failed": 1}
-    assert await surveyed(engine, "rowtide_connector_state", with_errors=False) == {"copy  sink failed": 1}
+    assert await surveyed(engine, "rowtide_connector_state") == {"copy sink failed": 1}
 
 
 async def test_lineage_agrees_with_each_kinds_own_listing(db, engine, tmp_path):

@@ -37,9 +37,7 @@ class _Scrapes(Collector):
     async def _measure(self) -> list[Metric]:
         if not self._is_open:
             return []
-        task = asyncio.create_task(
-            of_deployment(self._engine, self._survey, PATIENCE_SECONDS, with_errors=False)
-        )
+        task = asyncio.create_task(of_deployment(self._engine, self._survey, PATIENCE_SECONDS))
         self._measuring.add(task)
         await asyncio.wait([task])
         self._measuring.remove(task)

@@ -121,7 +121,7 @@ def metrics_of(request: Request) -> Metrics:
 async def scrape(request: Request, caller: Caller) -> Response:
     """Prometheus metrics, for an admin or an account with SELECT ON ALL METRICS."""
     caller.access.require("SELECT", METRICS)
-    surveyed = await of_deployment(caller.engine, caller.host.survey, _patience(request), with_errors=True)
+    surveyed = await of_deployment(caller.engine, caller.host.survey, _patience(request))
     return await _exposed([*metrics_of(request).registry.collect(), *surveyed])
 
 

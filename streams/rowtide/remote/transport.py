@@ -214,4 +214,6 @@ def _tls_refusal(failure: BaseException | None) -> str | None:
             return f"{failure.verify_message.rstrip('.')}. Use the name that is in the server's certificate."
         return f"{failure.verify_message}. For a private authority, set ROWTIDE_CA_FILE."
     reason = getattr(failure, "reason", None) or ""
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return "it does not answer in TLS. If it has none, use http://."
     return f"{reason.lower().replace('_', ' ')}." if "ALERT" in reason or "VERSION" in reason else None
