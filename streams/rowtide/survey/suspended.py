@@ -14,6 +14,7 @@ from rowtide.errors import NotFound, PositionLost, TopicGone
 from rowtide.log import Batch, Log, Partition, read_span
 from rowtide.log.leaps import offsets_between
 from rowtide.survey.ends import known_ends
+from rowtide.suspense.entries import ids_in
 
 _PATIENCE_SECONDS = 2
 _MOST_OFFSETS = 4_000_000
@@ -27,7 +28,7 @@ class _Ids(NamedTuple):
     """For good: a record's entry may be settled before its agent has written it. A view's may come back."""
 
     def after(self, batch: Batch) -> "_Ids":
-        marks = pa.table({"id": batch.keys().cast(pa.binary()), "stands": pc.is_valid(batch.values)})
+        marks = pa.table({"id": ids_in(batch).cast(pa.binary()), "stands": pc.is_valid(batch.values)})
         marks = marks.drop_null()
         last = marks.group_by("id", use_threads=False).aggregate([("stands", "last")])
         ended = marks.filter(~pc.field("stands") & ~pc.match_substring_regex(pc.field("id"), _OF_A_VIEW))
