@@ -39,7 +39,10 @@ class Mix(NamedTuple):
     deletions: float
     downloads: float
     backlogs: list[int]
-    """The most transfers and deletions that were owed at once, in each quarter."""
+    """The most transfers and deletions that were owed at once, in each quarter.
+
+    A worker that falls more than `LIFETIME` behind has transfers called off. Those stay owed, so this grows.
+    """
     first_transfer: list[float]
     """The seconds from asking for each rule to the start of its first transfer."""
     cores: float

@@ -13,6 +13,7 @@ import termios
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from shutil import rmtree
 from unittest import mock
 
 import pytest
@@ -136,7 +137,9 @@ def test_a_wait_for_a_stuck_rule_fails_with_the_explanation(data):
     assert data.column("id", "rule list --state stuck") == [id]
     data("rse update A --read")
     data(f"rule update {id} --retry")
-    assert "it keeps 2 copies" in data(f"rule wait {id} --timeout 60").stderr
+    assert (
+        "it keeps 1 copy of each file in s:d, which makes 2." in data(f"rule wait {id} --timeout 60").stderr
+    )
 
 
 def test_with_no_worker_it_says_what_makes_a_rule_move(direct):
@@ -309,6 +312,8 @@ MISTAKES = {
     "rule explain s:d": "rowtide data rule list s:d shows",
     "upload --rse A --scope s file:///one": "and no URL",
     "init --catalog-url sqlite:////d/other.db": "restore with --catalog-url",
+    "check s:d": "It chooses storage elements, and no file or dataset",
+    "rule add s:d --copies 1 --rses A,B": "write A|B",
     "rse update A": "no option is given",
     "upload --rse A --scope s absent": "There is no file absent",
     "upload --rse A --scope s one --lifetime soon": "--lifetime: 'soon' is not a length of time",
@@ -482,3 +487,19 @@ def test_the_help_loads_no_engine():
         "import sys, rowtide_app.cli; print({'pydantic', 'sqlalchemy', 'pyarrow', 'rich'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_store_that_has_gone_is_shown_until_it_is_relabelled_and_is_then_healed(direct):
+    direct("rule add s:d --copies 2 --rses tier=1 --wait")
+    direct.copy("A", "s:two").write_bytes(b"XX")
+    assert "There is another copy at B." in direct.fails("download s:two --rse A --dir out")
+    rmtree(direct.folder / "B")
+    remedy = (
+        "B lacks its root, so it may not be mounted here. If it was emptied, run rowtide data rse update B"
+    )
+    assert remedy in direct.attempt("check").stderr
+    assert all(remedy in direct(line).stdout for line in ("status", "rse list --format table"))
+    direct("rse update B --relabel")
+    work_until_idle(direct.url)
+    assert [(row["unreachable"], row["lost_files"]) for row in direct.rows("status")] == [({}, 1)]
+    assert direct.copy("B", "s:one").read_bytes() == b"1" * 1536

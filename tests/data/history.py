@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from random import Random
 
 from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, LimitExceeded, NotFound
-from rowtide_agents.data.agents import deletions, judge, transfers, transmogrifier, undertaker
+from rowtide_agents.data.agents import auditor, deletions, judge, transfers, transmogrifier, undertaker
+from rowtide_agents.data.agents.crews import Crew, Leash
 from rowtide_agents.data.catalog.rows import Rse
 from rowtide_agents.data.paths import HASH, stored_path
 from rowtide_connectors.storage import StorageError
@@ -264,6 +265,10 @@ class History:
     def check_store(self):
         with suppress(StorageError):
             self._check_all(self.pick(TIERS), quick=self.chance(0.3))
+
+    @happens(1)
+    def audit(self):
+        auditor.audit(self.rig.catalog, self.pick(TIERS), Crew("audit"), Leash())
 
     def _check_all(self, rse, **terms):
         after = [""]

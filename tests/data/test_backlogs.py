@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from rowtide_agents.data.agents import judge, transfers, transmogrifier
-from rowtide_agents.data.catalog.rows import Arrival, Content, Lock, Pending, Rule, Transfer
+from rowtide_agents.data.catalog.rows import Arrival, Content, File, Lock, Pending, Rule, Transfer
 from rowtide_agents.data.keeping.hierarchy import collections_within
 
 BACKLOG = 20_000
@@ -77,3 +77,9 @@ def test_finding_the_collections_within_one(rig, rule):
     pile_up(rig, Content("s:d", "", True), "child")
     with briefly(rig) as work:
         assert work.execute(collections_within("s:d")).scalars().all() == ["s:d"]
+
+
+def test_counting_lost_files(rig, rule):
+    pile_up(rig, rig.show("s:d.0").file)
+    with briefly(rig) as work:
+        assert work.execute(sa.select(sa.func.count()).where(File.c.state == "LOST")).scalar_one() == 0

@@ -1,11 +1,13 @@
 """The catalog as an application's own database: its outbox, its place, its backups, and its charges."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from threading import Event, Thread
 
 import pytest
+import sqlalchemy as sa
 
 import rowtide
 from rowtide_agents.data import DataManager
@@ -299,3 +301,14 @@ def test_a_relay_that_was_overtaken_does_not_call_the_catalog_out_of_step(rig):
 def test_no_part_of_a_password_is_taken_for_a_host(password):
     with pytest.raises(rowtide.SettingsError, match="%40"):
         Connections(f"postgresql://me:{password}@127.0.0.1/files")
+
+
+@pytest.mark.parametrize("rig", ["postgres"], indirect=True)
+def test_many_callers_at_once_leave_postgresql_connections_for_others(rig):
+    def connections(_):
+        with rig.catalog.reading() as work:
+            own = "SELECT count(*) FROM pg_sleep(0.05), pg_stat_activity WHERE datname = current_database()"
+            return work.execute(sa.text(own)).scalar_one()
+
+    with ThreadPoolExecutor(60) as threads:
+        assert max(threads.map(connections, range(60))) < 30

@@ -60,6 +60,8 @@ def test_a_stores_own_fields_are_attributes(rig):
         assert [each.rse for each in rig.list_rses(expression)] == [name]
     with refused(rig, InputError, "has by itself"):
         rig.update_rse("A", attributes={"rse_type": "DISK"})
+    with refused(rig, InputError, "attributes.tier"):
+        rig.update_rse("A", attributes={"tier": 10**5000})
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def failures(store):
     for call in calls:
         with pytest.raises(StorageError) as caught:
             call()
-        assert (type(caught.value), caught.value.store) == (StorageError, "STORE")
+        assert (isinstance(caught.value, Missing), caught.value.store) == (False, "STORE")
         messages.append(str(caught.value))
     return messages
 

@@ -12,7 +12,7 @@ from shutil import rmtree
 import pytest
 import trustme
 
-from rowtide_connectors.storage import StorageError, s3
+from rowtide_connectors.storage import Missing, StorageError, s3
 from tests.stores import HOST, PASSWORD, USER, Place
 
 SHORT = b"""<multistatus xmlns="DAV:"><response><href>/root/x</href><propstat><prop><resourcetype/>
@@ -61,7 +61,7 @@ def test_an_error_page_is_not_a_lost_file_and_is_not_repeated(scripted, kind, st
         for call in (store.size, store.delete, lambda path: list(store.read(path))):
             with pytest.raises(StorageError, match=f"answered {status}|root is not there") as caught:
                 call("file")
-            assert type(caught.value) is StorageError
+            assert not isinstance(caught.value, Missing)
             assert PASSWORD not in str(caught.value)
 
 

@@ -18,7 +18,7 @@ from rowtide_agents.data.catalog.rows import Rse
 from rowtide_agents.data.checksums import Digest, Mismatch, verified
 from rowtide_agents.data.keeping.elements import naming_of
 from rowtide_agents.data.paths import stored_path
-from rowtide_connectors.storage import OWN_FOLDER, Missing, StorageError, Store, open_store
+from rowtide_connectors.storage import OWN_FOLDER, Missing, RootMissing, StorageError, Store, open_store
 
 _LABEL = f"{OWN_FOLDER}/label.json"
 _LABEL_FORMAT = 1
@@ -92,19 +92,24 @@ class Depot:
             self._trusted_until = 0.0
             try:
                 found = self._read_label()
-            except StorageError:
+            except StorageError as error:
                 if (waited := time.monotonic() - began) > _SLOW_SECONDS:
                     self.shun(waited)
+                if isinstance(error, RootMissing):
+                    raise self._unlabelled("its root") from None
                 raise
             if found and found != self._label:
                 raise StorageError(f"The {_LABEL} at {self.name} is another storage element's.", self.name)
             if not found:
-                raise StorageError(
-                    f"{self.name} lacks its {_LABEL}, so it may not be mounted here. If it was emptied, "
-                    f"run rowtide data rse update {self.name} --relabel.",
-                    self.name,
-                )
+                raise self._unlabelled(f"its {_LABEL}")
             self._trusted_until = began + _LABEL_TRUSTED_SECONDS
+
+    def _unlabelled(self, what: str) -> StorageError:
+        return StorageError(
+            f"{self.name} lacks {what}, so it may not be mounted here. If it was emptied, "
+            f"run rowtide data rse update {self.name} --relabel.",
+            self.name,
+        )
 
     def shun(self, seconds: float = _LONGEST_SHUNNED_SECONDS) -> None:
         """It has kept a caller waiting in vain. For a while others fail at once, or each would wait too."""

@@ -27,6 +27,8 @@ _HINTS = {
     " ": "An expression has no spaces.",
     "=": "There is no >=, <= or ==.",
     "!": "For 'not', write *\\key=value.",
+    ",": "For either of two, write A|B.",
+    ":": "It chooses storage elements, and no file or dataset.",
     ".": "A value has no dot.",
     "*": "There are no wildcards, and * alone is every storage element.",
 }

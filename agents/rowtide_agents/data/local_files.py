@@ -208,6 +208,8 @@ async def download(
             except Error as error:
                 failures.append(error)
         lacking[file.did] = " ".join(list(dict.fromkeys(map(str, failures)))[:3])
+        if others := [each for each in await _located(desk, file) if each != rse] if rse else []:
+            lacking[file.did] += f" There is another copy at {others[0]}."
         if len(lacking.keys() - folders) == _MOST_LACKING:
             raise _shortfall(lacking, f"It has stopped, since {_MOST_LACKING} files cannot be.")
         return path
@@ -228,9 +230,15 @@ async def download(
 async def _sources(desk: Desk, file: File, rse: str | None) -> AsyncIterator[str | None]:
     """Unless one is chosen: the best, and only if that fails each in turn."""
     yield rse
-    with suppress(NotFound):
-        for each in () if rse else await desk.perform(locate, locate.bind(file.did)):
-            yield each
+    for each in () if rse else await _located(desk, file):
+        yield each
+
+
+async def _located(desk: Desk, file: File) -> list[str]:
+    try:
+        return await desk.perform(locate, locate.bind(file.did))
+    except NotFound:
+        return []
 
 
 def _shortfall(reasons: dict[str, str], outcome: str) -> Error:

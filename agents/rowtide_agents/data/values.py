@@ -65,8 +65,8 @@ RseName = Annotated[str, AfterValidator(check_rse)]
 Expression = Annotated[str, AfterValidator(_checked_expression), Field(examples=["tier=1&cloud=UK"])]
 AttributeName = Annotated[str, Field(max_length=100, pattern=f"^{expressions.KEY.pattern}$")]
 MetadataName = Annotated[str, Field(max_length=100, pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
-_Whole = Annotated[int, Field(gt=-(10**100), lt=10**100)]
-MetadataValue = bool | _Whole | Annotated[float, Field(allow_inf_nan=False)] | Text | datetime
+Number = Annotated[int, Field(gt=-(10**100), lt=10**100)] | Annotated[float, Field(allow_inf_nan=False)]
+MetadataValue = bool | Number | Text | datetime
 Metadata = Annotated[dict[MetadataName, MetadataValue], Field(max_length=100)]
 Size = Annotated[int, Field(ge=0, le=MOST_BYTES), BeforeValidator(_bytes)]
 Limit = Size | Literal["unlimited"]

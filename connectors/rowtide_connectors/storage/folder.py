@@ -10,10 +10,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rowtide.disk import sync
-from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, Refusal, Store
+from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, NoRoot, Store
 
 _ABSENCES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 _MOST_REMEMBERED = 100_000
@@ -145,7 +145,7 @@ class FolderStore(Store):
             if error.errno not in _ABSENCES:
                 raise
             if not Path(self._root).is_dir():
-                raise Refusal("its root is not there") from None
+                raise NoRoot from None
             raise Absent from None
 
     def _reason(self, error: Exception) -> str:
@@ -156,4 +156,4 @@ class FolderStore(Store):
 
 def _folders_above(path: str) -> list[str]:
     """The nearest first, and without the root."""
-    return [str(each) for each in PurePosixPath(path).parents[:-1]]
+    return [path.rsplit("/", count)[0] for count in range(1, path.count("/") + 1)]

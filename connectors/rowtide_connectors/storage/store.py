@@ -31,8 +31,16 @@ class Missing(StorageError):
     """The store has answered, its root is there, and it has no such file."""
 
 
+class RootMissing(StorageError):
+    """It may not be mounted, so nothing follows for any file."""
+
+
 class Refusal(Exception):
     """Within a store: a reason that is fit to be shown."""
+
+
+class NoRoot(Exception):
+    """Within a store: what becomes `RootMissing`."""
 
 
 class Absent(Exception):
@@ -161,6 +169,10 @@ class Store(ABC):
             yield
         except Absent:
             raise Missing(f"{self.name} cannot {action} {path}: it is not there.", self.name) from None
+        except NoRoot:
+            raise RootMissing(
+                f"{self.name} cannot {action} {path}: its root is not there.", self.name
+            ) from None
         except Refusal as error:
             raise StorageError(f"{self.name} cannot {action} {path}: {error}.", self.name) from None
         except SettingsError as error:

@@ -18,7 +18,7 @@ import httpx
 
 from rowtide.errors import SettingsError
 from rowtide_connectors.storage.remote import MOST_CONNECTIONS, RemoteStore, answered, require_size
-from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, Refusal
+from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, NoRoot, Refusal
 
 try:
     from webdav4.client import Client
@@ -199,7 +199,7 @@ class WebDavStore(RemoteStore[Client]):
     def _absent(self) -> NoReturn:
         """A proxy with nothing behind it says 404 too, but of the root as well."""
         if self._find("", depth=0) is None:
-            raise Refusal("its root is not there")
+            raise NoRoot
         raise Absent
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from rowtide_agents.data.agents.checks import ABANDONED, check_some
+from rowtide_agents.data.agents.checks import ABANDONED, check_some, note_failure
 from rowtide_agents.data.agents.crews import Crew, Leash
 from rowtide_agents.data.agents.patrols import Patrol
 from rowtide_agents.data.agents.rounds import soonest
@@ -14,9 +14,6 @@ from rowtide_agents.data.depots import depot_of
 from rowtide_agents.data.keeping.elements import CHECK_DAYS, READ_DAYS
 from rowtide_connectors.storage import StorageError
 
-REST = timedelta(hours=1)
-"""After a store could not be reached."""
-
 
 class Auditor(Patrol):
     def _due_at(self, work: Work, rse: Rse) -> datetime | None:
@@ -26,7 +23,7 @@ class Auditor(Patrol):
         audit(self._catalog, rse, crew, leash)
 
     def _give_up(self, rse: str) -> None:
-        _rest(self._catalog, rse, f"{rse} does not answer.")
+        note_failure(self._catalog, rse, f"{rse} does not answer.")
 
 
 def due(work: Work) -> datetime | None:
@@ -66,8 +63,7 @@ def audit(catalog: Catalog, name: str, crew: Crew, leash: Leash) -> None:
         part = check_some(
             catalog, rse, begun.checked_to, quick=not begun.is_reading, heal=True, crew=crew, leash=leash
         )
-    except StorageError as error:
-        _rest(catalog, name, str(error))
+    except StorageError:
         return
     if not part.after:
         with suppress(StorageError):
@@ -83,10 +79,3 @@ def audit(catalog: Catalog, name: str, crew: Crew, leash: Leash) -> None:
             work.remove(found)
             (rse := work.one(Rse, name)).checked_at = work.now
             rse.read_at = work.now if begun.is_reading else rse.read_at
-
-
-def _rest(catalog: Catalog, name: str, reason: str) -> None:
-    with catalog.writing() as work:
-        if begun := work.get(Audit, name):
-            begun.due_at = work.now + REST
-            work.tell("check-failed", rse=name, detail=reason)

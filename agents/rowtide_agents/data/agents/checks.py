@@ -8,7 +8,7 @@ from typing import Literal
 
 from rowtide_agents.data.agents.crews import Crew, Leash
 from rowtide_agents.data.catalog.database import Catalog
-from rowtide_agents.data.catalog.rows import File, Replica, Rse
+from rowtide_agents.data.catalog.rows import Audit, File, Replica, Rse
 from rowtide_agents.data.catalog.work import PAGE, Work
 from rowtide_agents.data.depots import Depot, Fault, depot_of
 from rowtide_agents.data.keeping.holding import Holding, digest_in
@@ -18,6 +18,7 @@ from rowtide_connectors.storage import StorageError
 ABANDONED = timedelta(days=1)
 """A draft that has been still for this long is discarded."""
 
+_REST = timedelta(hours=1)
 _PART_SECONDS = 5
 _IS_CHECKED = (
     Replica.c.state.in_(["AVAILABLE", "BAD"])
@@ -68,13 +69,13 @@ def check_some(
         depot, own = depot_of(work.catalog_id, rse), (Replica.c.rse == rse.rse, Replica.c.did > after)
         replicas = work.find(Replica, *own, _IS_CHECKED, order=[Replica.c.did], limit=PAGE)
         files = {each.did: each for each in work.among(File, "did", (each.did for each in replicas))}
-    depot.require_label(afresh=True)
+    _reach(catalog, depot, rse)
     deadline, faults = time.monotonic() + _PART_SECONDS, dict[str, Fault | StorageError | None]()
     list(crew.map(look, replicas))
     seen = list(takewhile(lambda each: each.did in faults, replicas))
     if any(isinstance(each, StorageError) for each in faults.values()):
         # A file is called unreadable only where its store still answers.
-        depot.require_label(afresh=True)
+        _reach(catalog, depot, rse)
     findings = []
     if odd := [each for each in seen if faults[each.did] or each.state != "AVAILABLE"]:
         with catalog.writing() as work, holdings(work, (each.did for each in odd)) as held:
@@ -83,6 +84,27 @@ def check_some(
     is_last = len(seen) == len(replicas) < PAGE
     size = sum(each.bytes for each in seen)
     return Checked(len(seen), size, list(filter(None, findings)), None if is_last else [seen[-1].did])
+
+
+def _reach(catalog: Catalog, depot: Depot, rse: Rse) -> None:
+    try:
+        depot.require_label(afresh=True)
+    except StorageError as error:
+        note_failure(catalog, rse.rse, str(error))
+        raise
+    if rse.error:
+        with catalog.writing() as work:
+            for each in work.among(Rse, "rse", [rse.rse]):
+                each.error = None
+
+
+def note_failure(catalog: Catalog, name: str, reason: str) -> None:
+    """It is shown until a check gets through, and the Auditor tries again after a rest."""
+    with catalog.writing() as work:
+        if rse := work.get(Rse, name):
+            rse.error = reason
+            (work.get(Audit, name) or work.add(Audit(name, "", False, work.now))).due_at = work.now + _REST
+            work.tell("check-failed", rse=name, detail=reason)
 
 
 def _settle(

@@ -162,6 +162,8 @@ class Rse(Row):
     checked_at: datetime | None = None
     read_at: datetime | None = None
     """When the Auditor last got through all its copies, and last did so by reading them. Or it was added."""
+    error: str | None = None
+    """Why the last check could not reach it."""
 
 
 @stored("audits", "rse", published=False)
@@ -389,6 +391,7 @@ class Event(Row):
 
 
 # SQLite has no statistics. It prefers a table's key to any index that lacks a column of the query.
+index("files_lost", File.c.state, where=File.c.state == literal_column("'LOST'"))
 index("contents_by_child", Content.c.child)
 index("contents_of_containers", Content.c.parent, Content.c.is_file, where=Content.c.is_file == false())
 index("metadata_by_value", Metadatum.c.key, Metadatum.c.value, Metadatum.c.is_file, Metadatum.c.did)

@@ -30,11 +30,21 @@ from rowtide_agents.data.keeping.usage import close_period, usage_of
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.operation import Office, acts, installing, reads
 from rowtide_agents.data.paths import IDENTITY, NAMINGS
-from rowtide_agents.data.values import AttributeName, Expression, Limit, RseName, Size, Text, Word, upper
+from rowtide_agents.data.values import (
+    AttributeName,
+    Expression,
+    Limit,
+    Number,
+    RseName,
+    Size,
+    Text,
+    Word,
+    upper,
+)
 from rowtide_connectors.storage import StorageError, check_settings, overlap
 from rowtide_schemas.errors import suggestion
 
-Attributes = Annotated[dict[AttributeName, Word | bool | int | float], Field(max_length=100)]
+Attributes = Annotated[dict[AttributeName, Word | bool | Number], Field(max_length=100)]
 Options = Annotated[dict[Word, Text], Field(max_length=20)]
 Kind = Annotated[RseType, BeforeValidator(upper)]
 
@@ -131,6 +141,9 @@ def update_rse(
             raise InputError(str(error)) from None
     with office.catalog.writing() as work:
         row = work.add(changed(work))
+        row.error = None if is_moved or relabel else row.error
+        if relabel:
+            work.add(Audit(rse, "", False, work.now))
         retry_waiting(work)
         return row
 

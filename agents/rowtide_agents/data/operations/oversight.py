@@ -1,11 +1,12 @@
 """The state of the whole, and pausing it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from rowtide_agents.data.catalog.outbox import STATE
-from rowtide_agents.data.catalog.rows import Rse, Rule, Subscription, Transfer
+from rowtide_agents.data.catalog.rows import File, Rse, Rule, Subscription, Transfer
 from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.operation import Office, inspects, with_health, writes
@@ -25,6 +26,12 @@ class Status:
     transfers: dict[str, int]
     waiting_matches: int
     """DIDs whose subscriptions have yet to make their rules."""
+    lost_files: int
+    """Among those that the caller may read."""
+    unreachable: dict[str, str]
+    """The storage elements that their last check could not reach, and why."""
+    checked_at: datetime | None
+    """Of the storage element with copies that has gone longest without a check."""
 
 
 @with_health
@@ -40,6 +47,9 @@ def status(office: Office) -> Status:
         rses, subscriptions = work.find(Rse), work.find(Subscription, Subscription.c.waiting > 0)
         # A storage element counts a copy from when its room is taken.
         coming, size = work.execute(sa.select(sa.func.count(), sa.func.sum(Transfer.c.bytes))).one()
+        lost = sa.select(sa.func.count()).where(
+            File.c.state == "LOST", office.actor.may_read(work, File.c.did)
+        )
         return Status(
             office.has_worker,
             office.failure,
@@ -50,6 +60,9 @@ def status(office: Office) -> Status:
             dict(work.execute(rules).all()),
             dict(work.execute(transfers).all()),
             sum(each.waiting for each in subscriptions if accounts is None or each.account in accounts),
+            work.execute(lost).scalar_one(),
+            {each.rse: each.error for each in rses if each.error},
+            min((each.checked_at for each in rses if each.files and each.checked_at), default=None),
         )
 
 

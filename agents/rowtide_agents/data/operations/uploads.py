@@ -144,7 +144,10 @@ def _admit(work: Work, actor: Actor, upload: Upload) -> bool:
 def _require_own_name(work: Work, actor: Actor, upload: Upload) -> None:
     if (file := work.get(File, upload.did)) and file.state != "ERASED":
         if digest_in(file) != upload.digest:
-            raise AlreadyExists(f"{upload.did} already exists with other content. A file never changes.")
+            raise AlreadyExists(
+                f"{upload.did} already exists with other content. A file never changes, and all of a scope's "
+                "datasets share its names. Give this one another name, or upload a folder above it."
+            )
         return
     require_unused(work, upload.did)
     others = rivals(upload.did)

@@ -140,7 +140,11 @@ def list_rses(
     ] = "*",
     format: Annotated[
         Format | None,
-        typer.Option("--format", case_sensitive=False, help="Default: a table, or into a pipe a name a line"),
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="How rows are printed. Default: a table, or into a pipe a name a line",
+        ),
     ] = None,
 ) -> None:
     """List the storage elements, or those that match."""
@@ -166,4 +170,5 @@ def _brief(rse: "Rse") -> dict[str, Any]:
         "closed to": ", ".join(use for use, is_open in uses.items() if not is_open),
         "attributes": rse.attributes,
         "url": rse.url,
+        "error": rse.error,
     }

@@ -10,7 +10,7 @@ import typer
 from rowtide.errors import Error, Forbidden
 from rowtide_app.cli.common import Format, FormatOption, counted, say
 from rowtide_app.cli.data.common import managing, say_if_still
-from rowtide_app.cli.data.showing import Size, print_facts, print_one, print_rows, whole
+from rowtide_app.cli.data.showing import Size, moment, print_facts, print_one, print_rows, whole
 
 if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
@@ -58,8 +58,13 @@ def status(context: typer.Context, format: FormatOption = Format.table) -> None:
             "waiting": counted(found.waiting_matches, "DID") + " for subscriptions' rules"
             if found.waiting_matches
             else None,
+            "checked": found.checked_at and f"every store since {moment(found.checked_at)}",
+            "lost": counted(found.lost_files, "file") if found.lost_files else None,
+            **{rse: f"its last check failed. {error}" for rse, error in found.unreachable.items()},
         }
     )
+    if found.lost_files:
+        say("See: rowtide data ls --where state=lost")
     if "STUCK" in found.rules:
         say("See: rowtide data rule list --state stuck")
 
@@ -97,7 +102,9 @@ def metrics(context: typer.Context) -> None:
 
 def check(
     context: typer.Context,
-    rses: Annotated[list[str], typer.Argument(metavar="RSE", help="Names or expressions. '*' is all.")],
+    rses: Annotated[
+        list[str] | None, typer.Argument(metavar="RSE", help="Storage elements, or expressions. Default: all")
+    ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Compare sizes, and read nothing.")] = False,
     no_heal: Annotated[bool, typer.Option("--no-heal", help="Only report.")] = False,
     format: FormatOption = Format.table,
@@ -106,7 +113,7 @@ def check(
     from rowtide_agents.data.agents.checks import Finding
 
     def names() -> Iterator[str]:
-        for each in rses:
+        for each in rses or ["*"]:
             yield from (
                 [each] if re.fullmatch(r"[A-Z0-9_-]+", each) else (row.rse for row in data.list_rses(each))
             )

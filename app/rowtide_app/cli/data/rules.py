@@ -151,7 +151,8 @@ def _wait(context: typer.Context, data: "DataManager", id: str, seconds: float |
         for sentence in data.explain_rule(id).sentences:
             say(sentence)
         raise typer.Exit(1)
-    say(f"The rule is OK: it keeps {counted(rule.locks_ok, 'copy', 'copies')} of the files in {rule.did}.")
+    copies = counted(rule.copies, "copy", "copies")
+    say(f"The rule is OK: it keeps {copies} of each file in {rule.did}, which makes {rule.locks_ok:,}.")
 
 
 def list_rules(

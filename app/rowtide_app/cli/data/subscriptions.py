@@ -52,7 +52,9 @@ class Wanted:
     ] = None
     did_type: Annotated[
         list[str] | None,
-        typer.Option("--type", metavar="TYPE", help="file, dataset or container. It can be repeated."),
+        typer.Option(
+            "--type", metavar="TYPE", help="One of file, dataset and container. It can be repeated."
+        ),
     ] = None
     filter: Annotated[str | None, typer.Option(metavar="JSON", help="The filter, as an object.")] = None
     copies: Annotated[

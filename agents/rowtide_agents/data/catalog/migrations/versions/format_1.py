@@ -35,7 +35,7 @@ _TABLES = {
     ("rses", "rse"): """
         rse text, type text, url text, options json, attributes json, can_read boolean,
         can_write boolean, can_delete boolean, capacity integer?, min_free integer, files integer,
-        bytes integer, resting_until integer?, checked_at integer?, read_at integer?""",
+        bytes integer, resting_until integer?, checked_at integer?, read_at integer?, error text?""",
     ("audits", "rse"): "rse text, checked_to text, is_reading boolean, due_at integer",
     ("replicas", "did rse"): """
         did text, rse text, state text, bytes integer, created_at integer, locks integer,
@@ -77,6 +77,7 @@ _TABLES = {
     ("outbox_holds", "id"): "id text, until integer",
 }
 _INDEXES = [
+    ("files_lost", "files", "state", "state = 'LOST'"),
     ("contents_by_child", "contents", "child", ""),
     ("contents_of_containers", "contents", "parent, is_file", "is_file = false"),
     ("gaps_by_child", "gaps", "child", ""),
