@@ -6,7 +6,7 @@ import pytest
 import rowtide
 from rowtide_agents.accounting.charges import Charges
 from tests.accounting.books import audit, balances, costs, entries, put, reasons, rows
-from tests.accounting.samples import allocation, job
+from tests.accounting.samples import STARTED, allocation, job
 
 
 def rate(resource, price, since="2000-01-01", **scope):
@@ -272,3 +272,16 @@ async def test_a_waiting_job_that_is_corrected_in_a_pause_has_its_entry_renewed(
     await centre.catch_up()
     await centre.db.execute("DELETE FROM accounting.pauses")
     assert await rows(centre, "SELECT position FROM suspense(accounting.jobs)") == [(2,)]
+
+
+async def test_a_past_allocation_expires_only_once_it_has_taken_over_its_jobs(centre, monkeypatch):
+    monkeypatch.setattr("rowtide_agents.accounting.reviews._PAGE", 2)
+    await put(centre, "jobs", *map(job, range(4)))
+    await centre.settle()
+    await put(centre, "allocations", allocation("past", 10, ends_on=STARTED.date()))
+    assert await entries(centre, "allocation:past") == [
+        ("grant", 10),
+        *[("adjustment", -1)] * 4,
+        ("expiry", -6),
+    ]
+    await audit(centre)

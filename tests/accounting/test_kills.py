@@ -44,6 +44,7 @@ async def test_each_job_is_charged_once_and_the_ledger_sums_to_zero(url, tmp_pat
     async with rowtide.aio.connect(url) as db:
         await (centre := Centre(db)).install()
         await put(centre, "allocations", allocation("all", 10**6, project="3"))
+        await put(centre, "machines", {"name": "m"})
         read = await db.continuous("SELECT wall_seconds AS n FROM accounting.jobs")
         charged = await db.continuous("SELECT entry AS n FROM accounting.ledger")
         counts = (

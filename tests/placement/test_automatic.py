@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+import rowtide
 from rowtide.host import Host
 from rowtide.settings import Settings
 from rowtide_agents import worker
@@ -183,7 +184,7 @@ async def test_a_view_that_a_user_has_replaced_is_theirs(site):
     assert await names(site, "VIEWS") == [name]
 
 
-async def test_an_archive_is_made_only_where_nothing_expires_and_kept_once_something_may(site, engine):
+async def test_an_archive_is_made_only_where_nothing_expires_and_never_outlasts_a_retention(site, engine):
     await site.db.execute("""CREATE TABLE lasting (a INT); CREATE TABLE changed (a INT);
         CREATE TABLE brief (a INT) WITH (history_retention = '1 day'); INSERT INTO lasting VALUES (1)""")
     options = f"response_time = '1 ms', mode = 'auto', archive_url = '{site.folder}/cold'"
@@ -195,11 +196,21 @@ async def test_an_archive_is_made_only_where_nothing_expires_and_kept_once_somet
     assert states(advice) == ["advised", "trying", "trying"]
     assert "past their retention" in brief["reason"]
 
-    await site.db.execute("ALTER TABLE changed SET (history_retention = '1 day')")
-    outcomes = {row["copy"]: row["outcome"] for row in await site.db.execute("DROP POLICY p")}
-    assert "only copy" in outcomes[changed["name"]]
-    assert await names(site, "ARCHIVES") == [changed["name"]]
-    assert len(list((site.folder / "cold").iterdir())) == 1
+    expire, drop = (
+        "ALTER TABLE changed SET (history_retention = '1 day')",
+        f"DROP ARCHIVE {changed['name']} PURGE",
+    )
+    with pytest.raises(rowtide.QueryError, match=f"past their retention.*{drop}"):
+        await site.db.execute(expire)
+    await site.db.execute(f"ALTER TABLE changed ADD COLUMN b INT; {drop}; {expire}; DROP POLICY p")
+    assert await names(site, "ARCHIVES") == list((site.folder / "cold").iterdir()) == []
+
+
+async def test_a_view_never_outlasts_a_retention(site):
+    name, expire = await with_a_view(site), "ALTER TABLE jobs SET (latest_retention = '1 day')"
+    with pytest.raises(rowtide.QueryError, match=f"past their retention.*DROP VIEW {name}"):
+        await site.db.execute(expire)
+    await site.db.execute(f"DROP VIEW {name}; {expire}")
 
 
 class Killed(BaseException):

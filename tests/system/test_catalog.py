@@ -9,6 +9,7 @@ from tests.mediation.sources import tuples
 
 SHOWN_BY = {
     "accounts": "ACCOUNTS",
+    "agents": "AGENTS",
     "archives": "ARCHIVES",
     "databases": "DATABASES",
     "grants": "GRANTS",

@@ -75,6 +75,7 @@ class Accounts:
         self._store = turn.store("accounts", _Kept)
         self._open: dict[str, Account] = {}
         self._changed: set[str] = set()
+        self._is_expiry_deferred = False
 
     def __getitem__(self, name: str) -> Account:
         if name not in self._open:
@@ -104,6 +105,14 @@ class Accounts:
                 account.project, account.allocation = allocation.project, allocation
         self._changed.update(name for name, each in kept.items() if each.shown != self._shown(name))
         return has_narrowed
+
+    def defer_expiry(self, is_deferred: bool) -> None:
+        """While charges move between accounts, a page in each step, it is not known what will be left."""
+        self._is_expiry_deferred = is_deferred
+        if not is_deferred:
+            self._changed.update(
+                name for name in self._store.page() if self._lapsed(name) != self[name].expired
+            )
 
     def disowns(self, name: str, terms: Terms) -> bool:
         """Whether an allocation has been changed to leave out a job. Moving a subproject does not do that."""
@@ -172,11 +181,13 @@ class Accounts:
 
     def _expire(self, name: str) -> None:
         """A late job or an extension takes back some of what had expired."""
-        account = self[name]
-        due = max(account.unspent, ZERO) if self.state(name) in ("expired", "closed") else ZERO
-        if due != account.expired:
+        account, due = self[name], self._lapsed(name)
+        if due < account.expired or (due > account.expired and not self._is_expiry_deferred):
             self._ledger.post(Entry("expiry", name, EXPIRED, due - account.expired, account.project))
             account.expired = due
+
+    def _lapsed(self, name: str) -> Decimal:
+        return max(self[name].unspent, ZERO) if self.state(name) in ("expired", "closed") else ZERO
 
     def _shown(self, name: str) -> str:
         people, project = self._policy.people, self[name].project

@@ -37,9 +37,12 @@ def keep_books(turn: Turn) -> None:
         holds.release_lapsed()
         waiting.forget_discarded()
         reviews.go_on("usage", usage.review)
+        was_moving = reviews.is_under_way("charges")
         if not policy.is_paused:
             reviews.go_on("charges", charges.review)
             reviews.go_on("waiting", charging.retry)
+        if was_moving:
+            accounts.defer_expiry(reviews.is_under_way("charges") and not policy.is_paused)
         for jobs in turn.arrivals("jobs"):
             charging.take(jobs)
         for asked in turn.arrivals("requests"):

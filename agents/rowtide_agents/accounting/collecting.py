@@ -20,6 +20,7 @@ from rowtide_connectors.schedulers.repeats import sift
 from rowtide_connectors.schedulers.watch import FINISHED_AFTER_SECONDS, POLL_SECONDS, Watch
 
 _JOBS = f"{NAME}.jobs"
+_SAMPLED_JOBS = 500
 
 
 class CollectionPaused(rowtide.Error):
@@ -58,6 +59,7 @@ class Collector:
         self._centre, self._db, self._replace = centre, centre.db, replace
         self._machine = Machine(Given(machine, format, columns, timezone))
         self._cut_lines = CutLines(self._db)
+        self._is_named_rightly = False
 
     async def ingest(self, paths: Sequence[str | Path]) -> Tally:
         """Publish what is new in these files and folders. `Centre.catch_up` then charges it."""
@@ -117,6 +119,8 @@ class Collector:
             return asyncio.run_coroutine_threadsafe(stored_jobs(self._db, columns, run_ids), loop).result()
 
         sifted = await asyncio.to_thread(sift, chunk, lookup, replace=self._replace)
+        if sifted.batches and not self._is_named_rightly:
+            await self._require_no_twin(chunk)
         published, suspended = (
             await self._db.publish(_JOBS, sifted, on_error="suspend") if sifted.batches else (0, 0)
         )
@@ -131,6 +135,31 @@ class Collector:
         if sifted.corrections:
             await self._settle(sifted.corrections)
         await self._cut_lines.settle(chunk)
+
+    async def _require_no_twin(self, chunk: list[Reading]) -> None:
+        """A slip in a new machine's name would charge another's jobs again."""
+        name, jobs = self._machine.name, [each.jobs for each in chunk if len(each.jobs)]
+        if self._machine.row or not jobs:
+            return
+        charged = await self._db.latest(f"SELECT DISTINCT machine FROM {NAME}.usage")
+        if (others := {row["machine"] for row in charged}) and name not in others:
+            # Of an export that only overlaps the last, any few may be the ones.
+            runs = pa.concat_batches([each.select(["run_id", "fingerprint"]) for each in jobs])
+            sample = runs[:: 1 + len(runs) // _SAMPLED_JOBS].to_pylist()
+            twins = {
+                other + run["run_id"].removeprefix(name): run["fingerprint"]
+                for other in others
+                for run in sample
+            }
+            for held in (
+                await stored_jobs(self._db, ["run_id", "machine", "fingerprint"], [*twins])
+            ).to_pylist():
+                if twins[held["run_id"]] == held["fingerprint"]:
+                    raise rowtide.InputError(
+                        f"These jobs have been charged on the machine {held['machine']}, so none was read. "
+                        f"If {name} really is another, first run: rowtide accounting machine add {name}"
+                    )
+        self._is_named_rightly = True
 
     async def _settle(self, identities: list[str]) -> None:
         """A repeat that has been taken as a correction no longer conflicts."""

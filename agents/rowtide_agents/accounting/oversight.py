@@ -9,7 +9,8 @@ import rowtide
 from rowtide_agents.accounting import periods
 from rowtide_agents.accounting.accounts import of_allocation
 from rowtide_agents.accounting.centre import Centre
-from rowtide_agents.accounting.tables import NAME
+from rowtide_agents.accounting.tables import ANY, NAME
+from rowtide_schemas.errors import suggestion
 
 _TRIES = 5
 
@@ -44,7 +45,8 @@ WITH entries AS (
          run_id, other_allocation, note
   FROM entries
 )
-FROM (FROM running WHERE posted_at::DATE BETWEEN $first AND $last ORDER BY entry DESC LIMIT $most)
+FROM (FROM running WHERE posted_at::DATE BETWEEN $first AND $last AND (amount <> 0 OR kind <> 'adjustment')
+      ORDER BY entry DESC LIMIT $most)
 ORDER BY entry"""
 
 
@@ -90,6 +92,19 @@ async def unreadable(centre: Centre) -> int:
     """Lines and rows in suspense that never became jobs."""
     [row] = await centre.db.latest(f"SELECT count(*) AS n FROM suspense({NAME}.jobs) WHERE stage <> '{NAME}'")
     return int(row["n"])
+
+
+async def idle_rates(centre: Centre) -> list[str]:
+    """A warning for each machine that has a rate, and is not known by that name."""
+    with suppress(rowtide.NotFound, rowtide.Forbidden):
+        sql = f"SELECT machine FROM {NAME}.usage UNION SELECT name FROM {NAME}.machines"
+        known = {row["machine"] for row in await centre.db.latest(sql)}
+        rated = {row["machine"] for row in await centre.db.latest(f"SELECT machine FROM {NAME}.rates")}
+        return [
+            f"A rate is for the machine {name}, which has no jobs.{suggestion(name, known)}"
+            for name in sorted(rated - known - {ANY})
+        ]
+    return []
 
 
 async def has_plugins(centre: Centre) -> bool:

@@ -23,6 +23,9 @@ class Reviews:
     def begin(self, name: str) -> None:
         self._starts.put(name, "")
 
+    def is_under_way(self, name: str) -> bool:
+        return self._starts.get(name) is not None
+
     def go_on(self, name: str, review: Callable[[str, int], list[str]]) -> None:
         """`review` takes the key to start from and how many to look at, and gives their keys."""
         if (start := self._starts.get(name)) is not None:

@@ -155,9 +155,7 @@ class _Archive(Copy):
     async def make(self) -> None:
         self._require_lasting_tables()
         table, placement = self._catalog.table(self._table_name), self._placement
-        given = self._definer.option_values(
-            (each.left.name, each.right) for each in self._tree.args["options"]
-        )
+        given = self._definer.options(self._tree)
         archive = Archive.new(placement.name, table, ArchiveOptions.of(given), None, ())._replace(
             id=placement.id
         )

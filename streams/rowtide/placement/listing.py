@@ -3,10 +3,13 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from rowtide.catalog.policies import Goal, Policy
 from rowtide.results import Result
 from rowtide.settings import shown_size
-from rowtide.sql.dialect import literal, quote
+from rowtide.statements.policies import create_statement
+from rowtide.system.definitions import definition_of
 from rowtide_schemas.durations import format_duration
 
 if TYPE_CHECKING:
@@ -25,21 +28,12 @@ async def policies(session: "Session") -> Result:
             "hours": policy.options.hours,
             "budget": shown_size(policy.options.budget),
             "mode": policy.options.mode,
-            "statement": _statement(policy),
+            "statement": create_statement(session, policy.name),
         }
         for policy in session.engine.catalog.policies.all()
     ]
-    return Result.of_rows(
-        rows,
-        name="string",
-        tables="string",
-        priority="int64",
-        goals="string",
-        hours="string",
-        budget="string",
-        mode="string",
-        statement="string",
-    )
+    schema = definition_of("policies").schema.arrow
+    return Result(schema, [pa.RecordBatch.from_pylist(rows, schema)])
 
 
 def described(policy: Policy, goal: Goal) -> str:
@@ -49,12 +43,3 @@ def described(policy: Policy, goal: Goal) -> str:
     if goal == "staleness":
         return f"answers at most {time} behind"
     return f"{policy.options.percentile:g}% of queries within {time}"
-
-
-def _statement(policy: Policy) -> str:
-    tables = ", ".join(".".join(map(quote, name)) for name in policy.tables)
-    options = ", ".join(
-        f"{name} = {literal(value) if isinstance(value, str) else value}"
-        for name, value in policy.given.items()
-    )
-    return f"CREATE POLICY {quote(policy.name)} FOR {tables} WITH ({options})"

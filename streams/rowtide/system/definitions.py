@@ -14,6 +14,7 @@ CLOCKED = frozenset({"last_heard", "last_seen", "staleness"})
 # A column is TEXT unless it has a type here. Those of the key have a star.
 _COLUMNS = {
     "accounts": "name*, kind, admin BOOLEAN, groups TEXT[]",
+    "agents": "name*, kind, state, lag BIGINT, state_bytes BIGINT, tasks BIGINT, workers TEXT[], error",
     "archives": "name*, table, predicate, folder, state, lag BIGINT, tuples BIGINT, files BIGINT, "
     "bytes BIGINT, last_error",
     "columns": "table*, position INTEGER, name*, type, nullable BOOLEAN, key BOOLEAN, default, check",

@@ -36,6 +36,7 @@ def _listings(session: "Session") -> dict[str, Callable[[], Result | Awaitable[R
     """Those that are for admins are left out for anyone else, to whom they have no rows."""
     access = session.access
     for_admins = {
+        "agents": lambda: watching.agents(session),
         "archives": lambda: archives.show(session),
         "metrics": lambda: metrics.show(session),
         "policies": lambda: policies(session),

@@ -60,7 +60,7 @@ def test_it_groups_and_filters(desk):
     }.items():
         rows = desk.rows(f"report {options}")
         assert [tuple(row.values())[: len(expected[0])] for row in rows] == expected, options
-    assert desk.says("report --project Physics") == "No project Physics is known. Did you mean physics?\n"
+    assert desk.refuses("report --project Physics") == "No project Physics is known. Did you mean physics?"
     assert desk.says("report --from 2030") == "No job that you can see matches.\n"
     assert desk.rows("report --from 2030") == []
     assert "before it starts" in desk.refuses("report --from 2025 --to 2024")
@@ -125,7 +125,7 @@ def test_a_pi_and_a_member_need_no_grant_and_see_only_their_own(served):
         ("lasers", "1.000000"),
         ("physics", "0.000000"),
     ]
-    assert ana.says("report --project biology") == "No project biology is known.\n"
+    assert ana.refuses("report --project biology") == "No project biology is known."
     assert bo.rows("report --by user", "user_name", "jobs") == [("bo", 2)]
     assert bo.rows("balances", "allocation", "burn_per_day", "outlook") == [("lasers", None, "unknown")]
     assert nobody.rows("report") == nobody.rows("balances") == []

@@ -85,8 +85,15 @@ def test_a_rate_leaves_past_jobs_alone_unless_it_is_dated_earlier(desk):
     assert desk.rows("report", "charged") == [("1.000000",)]
     assert "reprices past jobs that started from 2024-01-01" in desk.says("rate set cpu 0.000125 --from 2024")
     assert desk.rows("report", "charged") == [("0.000125",)]
+    assert f"set from 2024-01-01, {day(0)}. Give one as --from" in desk.refuses("rate remove cpu")
     assert "repriced" in desk.says("rate remove cpu --from 2024-01-01")
-    assert desk.rows("report", "charged") == [("1.000000",)]
+    assert desk.rows("report --period 2024", "charged") == [("1.000000",)]
+
+    desk.put(rates=[{"machine": "M1", "resource": "cpu", "since": "2020-01-01", "price": 2}])
+    assert "A rate is for the machine M1, which has no jobs. Did you mean m1?" in desk.says("status")
+    assert desk.says("machine list") == "In the logs, and not set up: m1.\n"
+    assert "no rate cpu --machine m1." in desk.refuses("rate remove cpu --machine m1")
+    assert "Removed the rate cpu --machine M1 --from 2020-01-01" in desk.says("rate remove cpu --machine M1")
 
 
 def test_an_allocation_is_added_frozen_extended_and_granted_more(desk):

@@ -141,7 +141,7 @@ def test_the_command_follows_until_it_is_stopped(tmp_path, write):
             follower.send_signal(signal.SIGTERM)
             assert (follower.wait(30), follower.stderr.read()) == (
                 0,
-                "Read 2 lines: 2 jobs, 0 repeats, 0 not jobs, 0 suspended.\n",
+                "Read 2 lines: 2 jobs, 0 repeats, 0 not jobs, 0 unreadable.\n",
             )
         finally:
             follower.kill()

@@ -177,7 +177,7 @@ def test_the_command_from_nothing_to_usage(local_url, write, request):
     rowtide, log = Rowtide(local_url), write(pbs("1") + "rubbish\n" + pbs("2", "Q"))
     command = ("accounting", "ingest", "--machine", "m")
     assert rowtide(*command, log).stderr.splitlines() == [
-        "Read 3 lines: 1 job, 0 repeats, 1 not jobs, 1 suspended.",
+        "Read 3 lines: 1 job, 0 repeats, 1 not jobs, 1 unreadable.",
         "See: rowtide suspense list accounting.jobs",
     ]
     again = rowtide.attempt(
@@ -185,7 +185,7 @@ def test_the_command_from_nothing_to_usage(local_url, write, request):
     )
     assert (again.returncode, again.stderr.splitlines()[0]) == (
         1,
-        "Read 4 lines: 1 job, 1 repeat, 1 not jobs, 1 suspended.",
+        "Read 4 lines: 1 job, 1 repeat, 1 not jobs, 1 unreadable.",
     )
     assert "notes.txt is not a log" in again.stderr
     assert rowtide.rows("SELECT source, position FROM suspense(accounting.jobs)") == [

@@ -7,10 +7,11 @@ from itertools import permutations
 
 import pytest
 
+import rowtide
 from rowtide_agents.accounting import collecting
 from rowtide_agents.accounting.exporting import jobs_to_export
 from rowtide_connectors.schedulers.exporting import usage_records
-from tests.accounting.books import audit
+from tests.accounting.books import audit, put
 from tests.accounting.logs.helpers import ingest, outcome, sacct, suspended, table
 from tests.accounting.samples import job
 from tests.cli.commands import Rowtide
@@ -32,6 +33,7 @@ def row(start, end, paused=0, **columns):
 async def in_every_order(centre, write, *exports):
     """The jobs, hours and entries in suspense that the orders give. Each order has a machine."""
     orders = list(permutations(exports))
+    await put(centre, "machines", *({"name": str(number)} for number in range(len(orders))))
     for turn in range(len(exports)):
         for number, order in enumerate(orders):
             await ingest(centre, write(order[turn], f"{number}/jobs.log"), machine=str(number))
@@ -130,9 +132,9 @@ async def test_raw_ids_of_other_jobs_do_not_wait(centre, write):
 
 
 def test_the_command_says_that_jobs_wait(tmp_path, write):
-    rowtide, (listed, raw, _) = Rowtide(str(tmp_path / "books")), by_ids({"12_0": "13"})
-    assert "wait" not in rowtide("accounting", "ingest", "--machine", "m", write(listed)).stderr
-    assert "1 job waits in suspense" in rowtide("accounting", "ingest", "--machine", "m", write(raw)).stderr
+    command, (listed, raw, _) = Rowtide(str(tmp_path / "books")), by_ids({"12_0": "13"})
+    assert "wait" not in command("accounting", "ingest", "--machine", "m", write(listed)).stderr
+    assert "1 job waits in suspense" in command("accounting", "ingest", "--machine", "m", write(raw)).stderr
 
 
 async def test_ingests_that_see_nothing_of_each_other(centre, write, monkeypatch):
@@ -208,6 +210,17 @@ async def test_a_row_that_is_given_the_ids_of_a_run_is_no_longer_charged_apart(c
     for ids, jobs in (({"listed_id": None, "raw_id": None}, 2), ({}, 1)):
         await centre.db.publish("accounting.jobs", [read | {"run_id": "by hand"} | ids])
         assert await outcome(centre) == (jobs, jobs * 3 * HOUR, 0)
+
+
+async def test_a_slip_in_a_machines_name_does_not_charge_its_jobs_again(centre, write):
+    await ingest(centre, path := write(sacct(row(2, 5))), machine="alpha")
+    await centre.settle()
+    await ingest(centre, write(sacct(row(2, 5, Account="art")), "other.log"), machine="beta")
+    with pytest.raises(rowtide.InputError, match=r"charged on the machine alpha.*machine add alpah"):
+        await ingest(centre, path, machine="alpah")
+    assert await outcome(centre) == (2, 6 * HOUR, 0)
+    await put(centre, "machines", {"name": "alpah"})
+    assert await ingest(centre, path, machine="alpah") == (1, 0, 1, 0)
 
 
 async def test_a_repeat_fills_in_its_row_and_leaves_a_correction(centre, write):

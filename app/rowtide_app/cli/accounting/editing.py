@@ -15,8 +15,14 @@ from rowtide_app.cli.common import counted, say, spelt, warn
 from rowtide_schemas.errors import suggestion
 
 _ENFORCED = {
-    MEMBER.table: ("Membership is", "a job is charged only if its user is a member of its project"),
-    ALLOCATION.table: ("Allocations are", "a job is charged only if its project has an allocation for it"),
+    MEMBER.table: (
+        "Membership is",
+        "in every project, a job is charged only if its user is a member of its project",
+    ),
+    ALLOCATION.table: (
+        "Allocations are",
+        "in every project, a job is charged only if there is an allocation for it",
+    ),
 }
 
 
@@ -60,6 +66,7 @@ async def write(
 
 
 async def remove(centre: Centre, kind: Kind, keys: Sequence[Row]) -> None:
+    keys = [await _dated(centre, key) if kind is RATE else key for key in keys]
     rows = [await _existing(centre, kind, key) for key in keys]
     async with _consequences(centre, kind):
         for key in keys:
@@ -72,6 +79,19 @@ async def remove(centre: Centre, kind: Kind, keys: Sequence[Row]) -> None:
                 say(f"Jobs that started from {row['since']} are repriced, by adjustments in the ledger.")
             for note in await names.still_named(centre, kind, row):
                 say(note)
+
+
+async def _dated(centre: Centre, key: Row) -> Row:
+    """A rate needs no date if it is the only one. No other is suggested, since removing it would reprice."""
+    scope = {column: value for column, value in key.items() if column != "since"}
+    days = sorted(row["since"] for row in await _matching(centre, RATE, scope))
+    if not days:
+        raise NotFound(f"There is no {RATE.title(scope)}. See rowtide accounting rate list.")
+    if (day := key.get("since", None if days[1:] else days[0])) not in days:
+        raise NotFound(
+            f"The {RATE.title(scope)} is set from {', '.join(map(str, days))}. Give one as --from."
+        )
+    return scope | {"since": day}
 
 
 def _where(key: Row) -> str:

@@ -85,7 +85,7 @@ def _count(tally: "Tally") -> None:
     corrections = f" ({counted(tally.corrections, 'correction')})" if tally.corrections else ""
     say(
         f"Read {read}: {counted(tally.jobs, 'job')}{corrections}, {counted(tally.repeats, 'repeat')}, "
-        f"{tally.others:,} not jobs, {tally.suspended:,} suspended."
+        f"{tally.others:,} not jobs, {tally.suspended:,} unreadable."
     )
     if tally.suspended:
         say("See: rowtide suspense list accounting.jobs")

@@ -49,7 +49,9 @@ class Kind(NamedTuple):
     def title(self, row: Row) -> str:
         words = [str(row[each.column]) for each in self.key if each.is_argument]
         words += [
-            f"{each.flag} {row[each.column]}" for each in self.key if each.default and row[each.column] != "*"
+            f"{each.flag} {row[each.column]}"
+            for each in self.key
+            if each.default and row.get(each.column, "*") != "*"
         ]
         return " ".join([self.noun, *words])
 

@@ -33,6 +33,14 @@ async def others(centre: Centre, noun: str, name: str) -> set[str] | None:
     return known
 
 
+async def not_set_up(centre: Centre, kind: Kind) -> list[str]:
+    """The names of this kind that jobs have been charged under, and that have no row."""
+    if not (column := _SOURCES.get(kind.noun, {}).get("usage")):
+        return []
+    sql = f"SELECT {column} AS name FROM accounting.usage EXCEPT SELECT name FROM {kind.table} ORDER BY 1"
+    return [row["name"] for row in await centre.query(sql) if row["name"]]
+
+
 async def doubt(centre: Centre, noun: str, name: str) -> str | None:
     if (known := await others(centre, noun, name)) is None:
         return None

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rowtide.errors import NotFound
 from rowtide_agents.accounting.groupings import By
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.showing import print_table, rounded, show
-from rowtide_app.cli.common import Format, FormatOption, counted, say, warn
+from rowtide_app.cli.common import Format, FormatOption, UsageError, counted, say, warn
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre
@@ -24,6 +25,7 @@ End = Annotated[
     str | None,
     typer.Option("--to", metavar="DATE", help="Up to the end of this day, month, quarter or year."),
 ]
+Period = Annotated[str | None, typer.Option(metavar="DATE", help="Only this day, month, quarter or year.")]
 Project = Annotated[str | None, typer.Option(metavar="NAME", help="Only this project, with its subprojects.")]
 Machine = Annotated[str | None, typer.Option(metavar="NAME", help="Only this machine.")]
 User = Annotated[str | None, typer.Option(metavar="NAME", help="Only this user.")]
@@ -37,6 +39,12 @@ def register(app: typer.Typer) -> None:
     app.command()(balances)
 
 
+def span(period: str | None, start: str | None, end: str | None) -> tuple[str | None, str | None]:
+    if period and (start or end):
+        raise UsageError("Give --period, or --from and --to, and not both.")
+    return period or start, period or end
+
+
 def report(
     context: typer.Context,
     by: Annotated[
@@ -45,13 +53,14 @@ def report(
     ] = None,
     start: Start = None,
     end: End = None,
+    period: Period = None,
     project: Project = None,
     user: User = None,
     machine: Machine = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Jobs, hours and charges. A job counts on the day in UTC when it ended."""
-    groups = list(dict.fromkeys(by or [By.project]))
+    groups, (start, end) = list(dict.fromkeys(by or [By.project])), span(period, start, end)
 
     async def work(centre: "Centre") -> None:
         from rowtide_agents.accounting.reports import usage
@@ -59,6 +68,8 @@ def report(
         result = await usage(
             centre, groups, start=start, end=end, project=project, user=user, machine=machine
         )
+        if not result:
+            await _require_known(centre, project=project, user=user, machine=machine)
         if format is Format.table:
             warn(result.warnings)
             _print_usage(list(result), [each.column for each in groups])
@@ -66,8 +77,7 @@ def report(
             show(result, format)
         if not result:
             is_narrowed = any(each is not None for each in (start, end, project, user, machine))
-            typo = await _typo(centre, project=project, user=user, machine=machine)
-            say(typo or f"No job that you can see {'matches' if is_narrowed else 'has been charged'}.")
+            say(f"No job that you can see {'matches' if is_narrowed else 'has been charged'}.")
         await _warn_of_suspense(centre)
 
     run(context, work)
@@ -124,14 +134,13 @@ def balances(
         from rowtide_agents.accounting import reports
 
         result = await reports.balances(centre, project=project, machine=machine, current=current, days=days)
+        await _require_known(centre, project=None if result else project, machine=machine)
         if format is Format.table:
             warn(result.warnings)
             _print_balances(list(result))
         else:
             show(result, format)
-        if typo := await _typo(centre, project=None if result else project, machine=machine):
-            say(typo)
-        elif not result:
+        if not result:
             say("There is no such balance that you can see.")
         elif any(row["outlook"] == "unknown" for row in result):
             say("A burn rate takes all of an allocation's usage, which a PI sees and a member does not.")
@@ -159,12 +168,16 @@ def _print_balances(rows: Sequence[Row]) -> None:
 
     in_use = {name for row in rows for name, value in row.items() if value and value != "*"}
     print_table(list(map(line, rows)))
+    if "allocation" in in_use:
+        say("An allocation pays for the jobs that started in its period. A report goes by when they ended.")
+        if not all(row["allocation"] for row in rows):
+            say(f"{_NO_NAME} has the jobs that no allocation covers.")
 
 
-async def _typo(centre: "Centre", **filters: str | None) -> str | None:
+async def _require_known(centre: "Centre", **filters: str | None) -> None:
+    """Or else a script with a slip in a name would report nothing, and succeed."""
     from rowtide_app.cli.accounting.names import doubt
 
     for noun, name in filters.items():
-        if name and (found := await doubt(centre, noun, name)):
-            return found
-    return None
+        if name and (typo := await doubt(centre, noun, name)):
+            raise NotFound(typo)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import Parameter, Signature
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,10 +13,22 @@ from rowtide_app.cli.accounting.kinds import ALLOCATION, KINDS, Field, Kind, Row
 from rowtide_app.cli.accounting.showing import show
 from rowtide_app.cli.common import Format, FormatOption, group, say
 
+if TYPE_CHECKING:
+    from rowtide import Result
+    from rowtide_agents.accounting.centre import Centre
+
+_MOST_NAMED = 20
+
 
 def register(app: typer.Typer) -> None:
     for kind in KINDS:
         commands, noun = group(kind.help), kind.noun
+        undated = [
+            each._replace(default=None, help="Which, if there are several.")
+            if each.default == "today"
+            else each
+            for each in kind.key
+        ]
         every = [*kind.key, *kind.fields]
         one = f"{'an' if kind is ALLOCATION else 'a'} {noun}"
         commands.command("add", help=f"Add {one}, unless it exists.")(
@@ -26,7 +38,7 @@ def register(app: typer.Typer) -> None:
             "set", help=f"Add or change {one}. What you leave out is kept, and '' clears an option."
         )(_taking(every, partial(_write, kind, False)))
         commands.command("list", help=f"List the {noun}s.")(_listing(kind))
-        commands.command("remove", help=f"Remove {one}.")(_taking(kind.key, partial(_remove, kind)))
+        commands.command("remove", help=f"Remove {one}.")(_taking(undated, partial(_remove, kind)))
         if kind is ALLOCATION:
             allocations.register(commands)
         app.add_typer(commands, name=noun)
@@ -73,7 +85,7 @@ def _read(field: Field, given: Any) -> Any:
 def _keys(kind: Kind, given: Row) -> list[Row]:
     """Takes them out of what was given. A repeated argument makes several."""
     keys: list[Row] = [{}]
-    for field in kind.key:
+    for field in (each for each in kind.key if each.column in given):
         value = given.pop(field.column)
         choices = dict.fromkeys(value) if field.is_repeated else [value]
         keys = [key | {field.column: choice} for key in keys for choice in choices]
@@ -96,9 +108,20 @@ def _remove(kind: Kind, context: typer.Context, given: Row) -> None:
 def _listing(kind: Kind) -> Callable[..., None]:
     def command(context: typer.Context, format: FormatOption = Format.table) -> None:
         order = ", ".join(field.column for field in kind.key)
-        result = run(context, lambda centre: centre.db.latest(f"FROM {kind.table} ORDER BY {order}"))
+
+        async def work(centre: "Centre") -> tuple["Result", list[str]]:
+            from rowtide_app.cli.accounting.names import not_set_up
+
+            return await centre.db.latest(f"FROM {kind.table} ORDER BY {order}"), await not_set_up(
+                centre, kind
+            )
+
+        result, others = run(context, work)
         show(result, format)
-        if not result:
+        if others:
+            more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
+            say(f"In the logs, and not set up: {', '.join(others[:_MOST_NAMED])}{more}.")
+        elif not result:
             say(f"There are no {kind.noun}s. Add one with rowtide accounting {kind.noun} add.")
 
     return command

@@ -1,5 +1,6 @@
 """How the accounting commands print: tables for people, and exact values for programs."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -15,9 +16,23 @@ def show(result: "Result", format: Format) -> None:
 
     if format is Format.table:
         warn(result.warnings)
-        print_table([{name: trimmed(value) for name, value in row.items()} for row in result])
+        print_table(_aligned(list(result)))
     else:
         print_result(result, format)
+
+
+def _aligned(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each column of decimals has the fewest places that lose nothing."""
+    places = defaultdict[str, int](int)
+    for name, value in (cell for row in rows for cell in row.items() if isinstance(cell[1], Decimal)):
+        places[name] = max(places[name], -trimmed(value).as_tuple().exponent)
+    return [
+        {
+            name: Decimal(f"{value:.{places[name]}f}") if isinstance(value, Decimal) else value
+            for name, value in row.items()
+        }
+        for row in rows
+    ]
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:

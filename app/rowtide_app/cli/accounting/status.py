@@ -7,7 +7,7 @@ import typer
 
 from rowtide.errors import Error, NotFound
 from rowtide_app.cli.accounting.common import run
-from rowtide_app.cli.accounting.reports import End, Start
+from rowtide_app.cli.accounting.reports import End, Period, Start, span
 from rowtide_app.cli.accounting.showing import in_credits, print_table, show
 from rowtide_app.cli.common import Format, FormatOption, counted, say, spelt, warn
 
@@ -88,7 +88,7 @@ async def _facts(centre: "Centre") -> dict[str, Any]:
 
     await centre.catch_up(afresh=await oversight.has_plugins(centre))
     books = await oversight.books(centre)
-    warn(books.warnings)
+    warn([*books.warnings, *await oversight.idle_rates(centre)])
     reasons, pauses = list(await oversight.waiting(centre)), await centre.db.latest("FROM accounting.pauses")
     return {
         **books.totals,
@@ -126,6 +126,9 @@ def _print_status(facts: dict[str, Any]) -> None:
         print_table(reasons[:_MOST_REASONS])
         if more := len(reasons[_MOST_REASONS:]):
             print(f"And {counted(more, 'other reason')}, which --format json lists.")
+        say(
+            "They are judged again after member add, allocation add, correct or any other change of the set-up."
+        )
 
 
 def statement(
@@ -133,12 +136,14 @@ def statement(
     allocation: Annotated[str, typer.Argument(metavar="ALLOCATION", help="Its name.")],
     start: Start = None,
     end: End = None,
+    period: Period = None,
     last: Annotated[
         int | None, typer.Option(min=1, max=10**9, metavar="N", help="Only this many, the newest.")
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
     """An allocation's entries in the ledger. Each has the balance after it."""
+    start, end = span(period, start, end)
 
     async def work(centre: "Centre") -> None:
         from rowtide_agents.accounting import oversight
