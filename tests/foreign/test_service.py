@@ -249,6 +249,7 @@ def test_credentials_go_only_to_the_service_and_are_never_shown(site, service, f
         (reply({"error": "later"}), "no array of rows"),
         (reply(b"[]", Content_Length="10"), "cannot be reached"),
         (reply([], Link='<?page=2>; rel="next"'), "go in a loop"),
+        (reply([], Link='<http://127.0.0.1:x/>; rel="next"'), "is not a URL"),
         (reply([], 302, Location="?again=1"), "redirected more than 5"),
         (reply(gzip.compress(b" " * 33 * 2**20, 1), Content_Encoding="gzip"), "larger than 32 MB"),
     ],

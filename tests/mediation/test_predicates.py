@@ -1,5 +1,6 @@
 """What is proved of conditions is held against what DuckDB makes of them."""
 
+from decimal import Decimal
 from random import Random
 
 import duckdb
@@ -7,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from rowtide.predicates.constants import as_value_of
 from rowtide.predicates.index import PredicateIndex
 from rowtide.predicates.matching import matching
 from rowtide.predicates.reading import predicate_of
 from rowtide.predicates.writing import as_sql
 from rowtide.sql.opening import open_duck
+from rowtide.sql.parameters import NOT_PLAIN
 from rowtide_schemas.schema import Column, RecordSchema
 from tests.mediation.conditions import DOMAINS, random_condition, random_value
 
@@ -113,3 +116,8 @@ def test_a_condition_of_very_many_cases_is_widened_and_says_so(read):
 )
 def test_a_condition_that_shares_its_parse_means_what_it_does_alone(read, where):
     assert read(where) == read(f"({where})")
+
+
+@pytest.mark.parametrize("number", ["1e999999999999", "1e-999999999999", "0e999999999999"])
+def test_a_decimal_with_a_vast_exponent_is_never_spelt_out(number):
+    assert [as_value_of(SCHEMA.find(name), Decimal(number)) for name in "xm"] == [NOT_PLAIN] * 2

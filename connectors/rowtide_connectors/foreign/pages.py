@@ -102,7 +102,10 @@ class Pages:
         )
 
     def _following(self, url: httpx.URL, target: str) -> httpx.URL:
-        found, own = url.join(target), self._url
+        try:
+            found, own = url.join(target), self._url
+        except httpx.InvalidURL:
+            raise ConnectorError("The service led on to something that is not a URL.") from None
         if (found.scheme, found.host, found.port) != (own.scheme, own.host, own.port):
             raise ConnectorError(
                 f"The service led on to {found.scheme}://{found.netloc.decode()[:100]}, "

@@ -118,6 +118,8 @@ def _decimal(given: Decimal, column: Column) -> Any:
 def _double(given: int | Decimal | float) -> Any:
     if isinstance(given, float):
         return given + 0.0 if math.isfinite(given) else NOT_PLAIN
+    if abs(Decimal(given).adjusted()) > _EXACT_DIGITS:
+        return NOT_PLAIN
     digits = format(Decimal(given), "f").lstrip("-").replace(".", "")
     return float(given) + 0.0 if digits.isdecimal() and len(digits) <= _EXACT_DIGITS else NOT_PLAIN
 

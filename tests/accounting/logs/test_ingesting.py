@@ -210,13 +210,13 @@ def test_a_collector_needs_only_its_grants(server, write, tmp_path):
         "sql",
         "GRANT SELECT, INSERT ON accounting.jobs TO collector; GRANT SELECT ON accounting.machines TO collector",
     )
-    assert "1 job, 0 repeats, 0 not jobs, 1 suspended" in admin(*command).stderr
+    assert "1 job, 0 repeats, 0 not jobs, 1 unreadable" in admin(*command).stderr
     for text in (pbs() + pbs("2")[:-9], pbs() + pbs("2")):
         write(text)
         admin(*command)
     admin("sql", "DELETE FROM accounting.jobs WHERE job_id = '2'")
     write(pbs(user="bo"))
-    assert "0 jobs, 0 repeats, 0 not jobs, 1 suspended" in admin(*command).stderr
+    assert "0 jobs, 0 repeats, 0 not jobs, 1 unreadable" in admin(*command).stderr
     admin("sql", "GRANT DELETE ON accounting.jobs TO collector")
     assert "1 job (1 correction)" in admin(*command, "--replace").stderr
     assert admin.rows("SELECT position FROM suspense(accounting.jobs)") == [{"position": 2}] * 2

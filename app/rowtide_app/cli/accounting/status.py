@@ -126,9 +126,7 @@ def _print_status(facts: dict[str, Any]) -> None:
         print_table(reasons[:_MOST_REASONS])
         if more := len(reasons[_MOST_REASONS:]):
             print(f"And {counted(more, 'other reason')}, which --format json lists.")
-        say(
-            "They are judged again after member add, allocation add, correct or any other change of the set-up."
-        )
+        say("They are judged again after member add, allocation add, correct or any other such change.")
 
 
 def statement(
