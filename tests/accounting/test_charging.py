@@ -285,3 +285,14 @@ async def test_a_past_allocation_expires_only_once_it_has_taken_over_its_jobs(ce
         ("expiry", -6),
     ]
     await audit(centre)
+
+
+async def test_the_users_of_waiting_jobs_can_be_made_members_at_once(centre):
+    await put(centre, "members", {"project": "physics", "user_name": "ana", "role": "pi"})
+    await put(centre, "jobs", job(1), job(2, project="art", user_name="bo"))
+    assert len(await reasons(centre)) == 1
+    await centre.db.execute("""INSERT INTO accounting.members (project, user_name)
+        SELECT project, user_name FROM accounting.jobs WHERE project IS NOT NULL AND user_name IS NOT NULL
+        EXCEPT SELECT project, user_name FROM accounting.members""")
+    roles = await rows(centre, "SELECT user_name, role FROM accounting.members ORDER BY 1")
+    assert (await reasons(centre), roles) == ([], [("ana", "pi"), ("bo", "member")])

@@ -69,6 +69,37 @@ def test_a_type_that_the_source_would_round_is_refused(database, db):
         db.execute("INSERT INTO f VALUES ('2026-01-02 12:00')")
 
 
+ROUNDING = {
+    "postgres": {
+        "money": ("1.50", "$1,000.005"),
+        "numeric(50,2)": ("1.500", "15e-3"),
+        "numeric(6,2)[]": ("{1.5,2}", "{1.5,2.001}"),
+        "timestamptz(0)": ("2026-01-02 12:00:01", "2026-01-02 12:00:01.5"),
+        "time(1)": ("12:00:01.5", "12:00:01.25"),
+        "interval(0)": ("1 day 00:00:01", "1.5 seconds"),
+    },
+    "mysql": {
+        "double(6,2)": (1.1, 1.005),
+        "float(6,2)": (1.25, 1.125),
+        "datetime": ("2026-01-02 12:00:01", "2026-01-02 12:00:01.5"),
+        "timestamp(3) NULL": ("2026-01-02 12:00:01.125", "2026-01-02 12:00:01.1255"),
+    },
+}
+
+
+@on("postgres", "mysql")
+def test_a_value_that_the_source_would_round_is_refused(database, db):
+    cases = {f"c{at}": case for at, case in enumerate(ROUNDING[database.kind].items())}
+    database.run(f"CREATE TABLE t ({', '.join(f'{name} {native}' for name, (native, _) in cases.items())})")
+    db.execute(foreign(database))
+    kept = {name: value for name, (_, (value, _)) in cases.items()}
+    db.publish("f", [kept])
+    for name, (_, (_, rounded)) in cases.items():
+        with pytest.raises(rowtide.ConnectorError, match=f"{name} is .* which would round"):
+            db.publish("f", [kept, kept | {name: rounded}])
+    assert database.run("SELECT count(*) FROM t") == [(1,)]
+
+
 def test_a_row_goes_to_the_one_producer_whose_predicate_it_satisfies(local_url, source):
     with rowtide.connect(local_url) as db:
         db.execute("CREATE FOREIGN TABLE f (site TEXT, id BIGINT, state TEXT, PRIMARY KEY (site, id))")

@@ -50,7 +50,7 @@ class Accounting:
             collector = Collector(
                 centre, machine, format=format, columns=columns, timezone=timezone, replace=replace
             )
-            tally = await collector.ingest([*map(os.fspath, listed)])
+            tally = await collector.ingest([os.fspath(each) for each in listed])
             await centre.catch_up()
             return tally
 
@@ -104,7 +104,7 @@ class Accounting:
         **more: Any,
     ) -> Decision:
         """Admit a job, and set aside the most that it can cost. `more` are other columns of `requests`."""
-        job = {
+        job: dict[str, Any] = {
             "user_name": user_name,
             "project": project,
             "processors": processors,

@@ -82,10 +82,10 @@ class Charges:
         before, owed = self._store.get(run_id), self._owed.get(run_id)
         self.reverse(run_id, note)
         self.forget_refunds(run_id)
-        for each in filter(None, (before, owed)):
-            if each.refunded != ZERO:
+        for refunded in (before.refunded if before else ZERO, owed.refunded if owed else ZERO):
+            if refunded != ZERO:
                 earlier = self._owed.get(heir) or _Refund(ZERO)
-                self._owed.put(heir, _Refund(_together(earlier.refunded, each.refunded)))
+                self._owed.put(heir, _Refund(_together(earlier.refunded, refunded)))
 
     def honour_refunds(self, run_id: str) -> None:
         """Those that it is owed, once it has a charge."""

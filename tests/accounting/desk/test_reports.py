@@ -71,7 +71,7 @@ def test_files_have_every_digit_and_no_formula(desk):
     desk.put(rates=[rate], jobs=[job(1, project="=cmd|' /C calc'!A0", processors=1001)])
     assert desk("report --format csv").stdout.splitlines() == [
         "project,jobs,processor_hours,gpu_hours,charged,processor_seconds,gpu_seconds,first_day,last_day",
-        "'=cmd|' /C calc'!A0,1,1001.00,0.00,123580245801012.001001,3603600,0,2024-03-05,2024-03-05",
+        "\"'=cmd|' /C calc'!A0\",1,1001.00,0.00,123580245801012.001001,3603600,0,2024-03-05,2024-03-05",
     ]
     assert desk.rows("report")[0]["project"].startswith("=cmd")
     assert [json.loads(desk("report --format jsonl").stdout)] == desk.rows("report")

@@ -49,7 +49,11 @@ def report(
     context: typer.Context,
     by: Annotated[
         list[By] | None,
-        typer.Option(case_sensitive=False, help="What has a row. It can be repeated. Default: project"),
+        typer.Option(
+            case_sensitive=False,
+            metavar="|".join(By),
+            help="What has a row. It can be repeated. Default: project",
+        ),
     ] = None,
     start: Start = None,
     end: End = None,
