@@ -243,6 +243,7 @@ async def test_a_table_and_its_position_may_be_in_another_schema(db, engine, dat
     ("options", "message"),
     [
         ("connector = 'sqlite', url = 'sqlite:///relative.db'", "four slashes"),
+        ("connector = 'sqlite', url = 'sqlite:///{folder}/a.db?timeout=9'", "takes no parameters"),
         ("connector = 'sqlite', url = 'sqlite:///{folder}/none/a.db'", "There is no"),
         ("connector = 'sqlite', url = 'sqlite:///{folder}/a.db', schema = 's'", "no schemas"),
         ("connector = 'sqlite', url = 'sqlite:///{folder}/a.db', table = '_rowtide_positions'", "positions"),

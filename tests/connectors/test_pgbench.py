@@ -20,7 +20,10 @@ TABLES = {
     "pgbench_tellers": "tid, bid, tbalance",
     "pgbench_history": "tid, bid, aid, delta",
 }
-ACCOUNTS = 100_000
+ACCOUNTS = 10_000
+FEWER_AND_WIDER = f"""DELETE FROM pgbench_accounts WHERE aid > {ACCOUNTS};
+    ALTER TABLE pgbench_accounts ALTER filler TYPE char(1000)"""
+"""Its snapshot still takes several of the log's transactions."""
 MOST_OF_THE_SNAPSHOT_BYTES = 9_000_000
 
 
@@ -61,8 +64,12 @@ class Programs(ExitStack):
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
         return self._own(subprocess.Popen([program("pgbench"), *arguments, self._source_url], **quiet))
 
-    def load(self, *arguments):
-        return self.pgbench("--client=2", "--rate=100", "--time=600", *arguments)
+    def load(self, folder):
+        shown = subprocess.run(
+            [program("pgbench"), "--show-script=tpcb-like"], check=True, capture_output=True, text=True
+        )
+        (script := folder / "load.sql").write_text(shown.stderr.replace("100000 *", f"{ACCOUNTS} *"))
+        return self.pgbench("--client=2", "--rate=100", "--time=600", f"--file={script}")
 
     def _own(self, process):
         self.callback(process.wait)
@@ -116,6 +123,7 @@ async def test_copies_equal_the_source_after_kills_and_restarts(
     async with valve.listening() as port:
         with Programs(url, origin.url()) as programs:
             assert programs.pgbench("--initialize").wait() == 0
+            origin.execute(FEWER_AND_WIDER)
             monkeypatch.setenv("BANK_URL", origin.url().replace(f":{origin.port}/", f":{port}/"))
             await db.execute("CREATE SOURCE bank WITH (connector = 'postgres', url = 'env:BANK_URL')")
             for kind, (address, _) in copies.items():
@@ -123,7 +131,7 @@ async def test_copies_equal_the_source_after_kills_and_restarts(
                 for table in TABLES:
                     options = f"connector = '{kind}', url = 'env:{kind}_url'"
                     await db.execute(f"CREATE SINK {table}_{kind} WITH ({options}) AS FROM {table}")
-            load, worker = programs.load(), programs.worker()
+            load, worker = programs.load(tmp_path), programs.worker()
             accounts = (await table_of(engine, "pgbench_accounts")).tuples.partitions
 
             async def has_begun_the_snapshot():
@@ -140,7 +148,7 @@ async def test_copies_equal_the_source_after_kills_and_restarts(
                 await asyncio.to_thread(server.start)
             load.wait()
             # Starting again, pgbench truncates its history.
-            load = programs.load()
+            load = programs.load(tmp_path)
             await have_followed()
             worker.kill()
             programs.worker()

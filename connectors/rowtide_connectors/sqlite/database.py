@@ -32,6 +32,10 @@ def path_of(url: str) -> Path:
         raise ConnectorError(
             "Option url: write four slashes and the whole path, as in sqlite:////srv/shop.db."
         )
+    if re.search(r"\?\w+=", url):
+        raise ConnectorError(
+            "Option url: a SQLite file takes no parameters. End it before the question mark."
+        )
     return Path(url.removeprefix(_SCHEME))
 
 

@@ -12,6 +12,7 @@ from rowtide_schemas.errors import suggestion
 
 _LISTS = ("tables", "exclude_tables")
 _KEEP = "keep_rows_of"
+_LONGEST = 100_000
 _OF_A_TABLE = ("columns", "exclude", "name", "where")
 
 
@@ -30,6 +31,11 @@ class Choice:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = {name: str(value) for name, value in options.items() if is_choice(name)}
+        for name, value in self._options.items():
+            if len(value) > _LONGEST:
+                raise QueryError(f"Option {name} is longer than {_LONGEST:,} characters.")
+            if name.endswith((".where", ".name")) and not value.strip():
+                raise QueryError(f"Option {name} is empty. Leave it out, or set it to NULL.")
         self._tables: set[str] = set()
         self._columns: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -117,4 +123,4 @@ def require_listed(option: str, kind: str, patterns: str, names: Collection[str]
 
 def _require_found(option: str, kind: str, pattern: str, names: Collection[str]) -> None:
     if not any(_matches(name, pattern) for name in names):
-        raise QueryError(f"Option {option}: there is no {kind} {pattern}.{suggestion(pattern, names)}")
+        raise QueryError(f"Option {option}: there is no {kind} {pattern[:100]}.{suggestion(pattern, names)}")
