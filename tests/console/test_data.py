@@ -1,11 +1,13 @@
 """The data page, as an admin and as a user."""
 
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
+import rowtide
 from rowtide_agents.data import DataManager
 
 MARKUP = "<b>grim</b>"
@@ -52,7 +54,7 @@ def test_an_admin_sees_fill_stuck_rules_and_transfers(console):
     console.page.get_by_label("Filter", exact=True).fill("tier=1")
     expect(rows(console, "Storage elements")).to_contain_text(["2 KiB of 4 KiB"])
     console.open_tab("Transfers")
-    expect(rows(console, "Queue")).to_contain_text(["its root is not there"])
+    expect(rows(console, "Queue")).to_contain_text(["GONE lacks its root"])
     console.open_tab("Rules")
     console.press("Stuck 1")
     expect(rows(console, "Rules")).to_have_count(1)
@@ -101,3 +103,19 @@ def test_a_user_sees_only_their_own_and_adds_a_rule(visitor, db, data):
     assert [(rule.account, rule.rses) for rule in data.list_rules("dee:notes")] == [("dee", "SPARE")]
     visitor.open_tab("Storage")
     expect(rows(visitor, "Quotas")).to_contain_text(["1 KiB of 2 KiB"])
+
+
+def test_lost_files_and_a_store_that_a_check_cannot_reach_are_shown(console, data, tmp_path):
+    data.add_rse("FRAIL", str(tmp_path / "frail"))
+    (file := tmp_path / "only").write_text("the only copy")
+    data.upload(file, rse="FRAIL", scope="lab")
+    [copy] = (tmp_path / "frail").rglob("only")
+    copy.write_text("rotten")
+    with pytest.raises(rowtide.Error):
+        data.download("lab:only", tmp_path / "fetched")
+    console.open("data", filter="FRAIL")
+    console.shows("No good copy is left of 1 file.")
+    shutil.rmtree(tmp_path / "frail")
+    with suppress(rowtide.Error):
+        data.check("FRAIL")
+    expect(rows(console, "Storage elements").filter(has_text="FRAIL")).to_contain_text("unreachable")

@@ -49,7 +49,9 @@ class Terms(BaseModel, extra="forbid"):
     adler32: str | None = Field(default=None, description="8 hexadecimal digits.")
     md5: str | None = Field(default=None, description="32 hexadecimal digits.")
     dataset: str | None = Field(default=None, description="A DID or a name. It is made if it is missing.")
-    lifetime: str | None = Field(default=None, description="Such as 30d. A bare number is seconds.")
+    lifetime: str | None = Field(
+        default=None, description="Such as 30d, or forever. Only a new file gets it."
+    )
 
 
 @router.put(

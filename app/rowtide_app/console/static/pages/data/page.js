@@ -1,4 +1,5 @@
 import { requestJson } from "../../api/http.js";
+import { counted } from "../../lib/format.js";
 import { useLoad } from "../../lib/hooks.js";
 import { html } from "../../lib/preact.js";
 import { Tabs } from "../../ui/controls.js";
@@ -29,6 +30,7 @@ function Data({ params, who }) {
     status.data?.rses > 0 && html`<${NewButton} what="rule" dialog=${html`<${NewRule} did=${did} />`} />`;
   const views = (status) => html`
     <${Standstill} ...${status} />
+    ${status.lost_files > 0 && html`<${Lost} count=${status.lost_files} />`}
     <${Tabs} tabs=${TABS} params=${params} who=${who} status=${status} />
   `;
   return html`
@@ -51,6 +53,11 @@ function Standstill({ is_paused, has_worker, failure }) {
         <code>rowtide data resume</code>.`
     : failure || (!has_worker && "No worker is running, so nothing moves.");
   return why && html`<div class="notices"><${Notice} tone="warning" role="status">${why}<//></div>`;
+}
+
+function Lost({ count }) {
+  const text = `No good copy is left of ${counted(count, "file")}.`;
+  return html`<div class="notices"><${Notice} tone="bad" role="status">${text}<//></div>`;
 }
 
 function None({ who }) {

@@ -102,8 +102,10 @@ function Fill({ bytes, limit }) {
   return html`<${Meter} part=${bytes} all=${limit} tone=${tone}>${size(bytes)} of ${size(limit)}<//>`;
 }
 
-function stateOf({ can_read, can_write, can_delete, resting_until }) {
-  if (Date.parse(resting_until) > Date.now()) return { state: "unreachable", tone: "bad" };
+function stateOf({ can_read, can_write, can_delete, resting_until, error }) {
+  if (error || Date.parse(resting_until) > Date.now()) {
+    return { state: "unreachable", tone: "bad", title: error };
+  }
   const closed = [!can_read && "reading", !can_write && "writing", !can_delete && "deleting"].filter(Boolean);
   return closed.length
     ? { state: `no ${closed.join(" or ")}`, tone: "warning" }
