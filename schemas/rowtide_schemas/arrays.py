@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rowtide_schemas.errors import Error
+
 Mask: TypeAlias = NDArray[np.bool_]
 Numbers: TypeAlias = NDArray[Any]
 
@@ -79,11 +81,15 @@ def spans(array: pa.Array) -> tuple[Numbers, Numbers]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
+def _require_room(size: int) -> None:
+    if size > _MAX_OFFSET:
+        raise Error("A column of one batch of rows comes to more than 2 GB, and a tuple may have 1 MB.")
+
+
 def _offsets(lengths: Numbers) -> pa.Buffer:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
-    if offsets[-1] > _MAX_OFFSET:
-        raise pa.ArrowCapacityError("a column of one batch cannot exceed 2 GB")
+    _require_room(offsets[-1])
     return pa.py_buffer(offsets.astype(np.int32))
 
 
@@ -142,9 +148,10 @@ def from_list(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
         flat = from_list([item for value in values for item in value], arrow.field(0).type)
         return from_items(_lengths(values), flat, arrow, valid)
     if arrow == pa.string():
-        text = "".join(values)
-        encoded = values if text.isascii() else [value.encode() for value in values]
-        return from_spans(_lengths(encoded), text.encode(), arrow, valid)
+        lengths, text = _lengths(values), "".join(values)
+        if not text.isascii():
+            lengths = _lengths([value.encode() for value in values])
+        return from_spans(lengths, text.encode(), arrow, valid)
     if arrow == pa.binary():
         return from_spans(_lengths(values), b"".join(values), arrow, valid)
     if arrow == pa.bool_():
@@ -156,7 +163,10 @@ def from_list(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
 
 
 def _lengths(values: Sequence[Any]) -> Numbers:
-    return np.fromiter(map(len, values), np.int64, len(values))
+    """Too much is refused here, before it is joined."""
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
+    _require_room(int(lengths.sum()))
+    return lengths
 
 
 def scalar(value: str | bytes) -> pa.Scalar:

@@ -25,8 +25,8 @@ def sync(path: Path) -> None:
 
 def is_on_a_network(path: Path) -> bool:
     """SQLite keeps processes apart through shared memory, so two machines would corrupt a file there."""
+    path = path.resolve()  # This mounts what is mounted on demand.
     kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
-    path = path.resolve()
     nearest = next((kinds[str(each)] for each in (path, *path.parents) if str(each) in kinds), None)
     return nearest in _NETWORK_FILE_SYSTEMS
 

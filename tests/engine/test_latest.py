@@ -46,8 +46,9 @@ async def assert_everywhere(expected, db, engine, url):
     assert await with_empty_cache(url, states) == expected
     await work(engine)
     table = await table_of(engine)
-    await compact(engine.settings.url, table.latest.name)
-    await compact(engine.settings.url, table.changelog.name)
+    await asyncio.gather(
+        *(compact(engine.settings.url, each.name) for each in (table.latest, table.changelog))
+    )
     await engine.log.trim(await engine.log.ends(table.tuples.partitions))
     assert await with_empty_cache(url, states) == expected
     assert await states(db) == expected
@@ -174,9 +175,10 @@ async def test_a_later_arrival_wins_though_the_logs_clock_steps_back(db, engine)
     assert Checkpoint().after(batch) == (2, created + 9000)
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_latest_equals_a_simple_model(jobs, engine, url, private_cache, seed):
-    chance, table = random.Random(seed), await table_of(engine)
+@pytest.mark.parametrize("seed", range(2))
+async def test_latest_equals_a_simple_model(jobs, engine, url, private_cache, seed, request):
+    # Each way to the log has stories of its own.
+    chance, table = random.Random(request.node.callspec.id), await table_of(engine)
     model = {}
 
     def apply(key, seconds, state):

@@ -268,5 +268,9 @@ async def test_a_compacted_kafka_topic_with_its_producers_times(
         )
         with pytest.raises(rowtide.QueryError, match="gained partitions"):
             await db.latest(ITEMS)
+        async with rowtide.aio.connect(kafka_url) as other:
+            with pytest.raises(rowtide.QueryError, match="gained partitions"):
+                async with other.continuous("FROM orders", since="2000-01-01") as changes:
+                    await take(changes, 1)
         await db.execute("DROP TABLE orders")
     assert "shop.orders" in kafka_admin.topics()

@@ -11,7 +11,7 @@ import pytest
 
 from rowtide_schemas.codec import decode, encode
 from rowtide_schemas.conform import conform
-from rowtide_schemas.errors import Fault
+from rowtide_schemas.errors import Error, Fault
 from rowtide_schemas.schema import Column, RecordSchema
 from tests.schemas.samples import logical, of_avro, rows_of, table
 
@@ -121,3 +121,10 @@ def test_timestamps_do_not_shift_with_the_local_zone(sql):
         datetime(2021, 11, 7, 8, 30),
         datetime(2021, 11, 7, 9, 30),
     ]
+
+
+@pytest.mark.parametrize(("sql", "unit"), [("TEXT", "x"), ("BLOB", b"x")])
+def test_rows_that_overflow_a_column_are_refused_before_they_are_copied(sql, unit):
+    schema = RecordSchema.build("t", None, [Column.from_sql("c", sql)])
+    with pytest.raises(Error, match="more than 2 GB"):
+        conform([{"c": unit * 1_100_000}] * 2000, schema)

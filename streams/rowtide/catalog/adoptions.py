@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import TTLCache
 
 from rowtide.arrays import Integers
 from rowtide.catalog.journal import Draft, Journal
@@ -20,6 +21,8 @@ from rowtide.errors import NotFound, QueryError, SchemaError, TableChanged
 from rowtide.log import Batch, Log, Positions, Topic
 from rowtide_schemas import codec
 from rowtide_schemas.arrays import present
+
+_COUNT_EVERY_SECONDS = 5
 
 
 class Meaning(NamedTuple):
@@ -40,6 +43,7 @@ class Adoptions:
         self._journal = journal
         self._registry = registry
         self._subjects = subjects
+        self._counted = TTLCache[str, bool](maxsize=10_000, ttl=_COUNT_EVERY_SECONDS)
 
     async def topic(self, name: str) -> Topic:
         if name.startswith(("_rowtide.", "__")):
@@ -68,6 +72,9 @@ class Adoptions:
 
     async def learn(self, table: Table, batches: Sequence[Batch]) -> None:
         """Call this before reading the batches. An outage of the registry raises a transient error."""
+        if table.adoption and table.id not in self._counted:
+            await self.require_same_partitions(table)
+            self._counted[table.id] = True
         for batch in batches if table.adoption else ():
             ids, offsets = schema_ids(batch), batch.offsets()
             for schema_id in np.unique(ids[ids >= 0]).tolist():
@@ -76,6 +83,15 @@ class Adoptions:
                     await self._journal.refresh()
                 if not self._is_settled(table, schema_id, batch, last):
                     await self._ask(table, schema_id)
+
+    async def require_same_partitions(self, table: Table) -> None:
+        """Readers would miss the records of any new ones."""
+        topic = table.tuples
+        now = await self._log.find_topic(topic.name)
+        if now and now.id == topic.id and now != topic:
+            raise QueryError(
+                f"The topic {topic.name} has gained partitions. Drop {table.name} and adopt it again."
+            )
 
     def meaning(self, table: Table, schema_id: int) -> Meaning:
         if stored := self._journal.get(_meaning_key(table, schema_id)):
