@@ -5,10 +5,11 @@ import os
 import re
 import socket
 from datetime import timedelta
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rowtide.errors import SettingsError
@@ -17,14 +18,16 @@ from rowtide_schemas.durations import parse_duration
 from rowtide_schemas.errors import suggestion
 
 MAX_ORIGIN_LENGTH = 255
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?((?:[kmgtpe]i?)?b)", re.IGNORECASE | re.ASCII)
 
 
 def parse_size(text: str) -> int:
     """`10 TB` is decimal, and `10 TiB` binary. Raises ValueError."""
     if re.fullmatch(r"[0-9]{1,20}", text):
         return int(text)
-    if re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})? ?([kmgtpe]i?)?b", text, re.IGNORECASE):
-        return int(TypeAdapter(ByteSize).validate_python(text))
+    if found := _SIZE.fullmatch(text):
+        # As a float, 8.2MB would be a byte short.
+        return int(Fraction(found[1]) * ByteSize.byte_sizes[found[2].lower()])
     if re.fullmatch(r"[0-9.]{1,41} ?[kmgtpe]", text, re.IGNORECASE):
         raise ValueError(f"{text!r} could be {text.upper()}B or {text.upper()}iB, so write one of those")
     raise ValueError(f"{text[:40]!r} is not a size such as 500MB or 10TiB")

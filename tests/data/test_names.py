@@ -14,12 +14,13 @@ from random import Random
 import pytest
 
 from rowtide.errors import AlreadyExists, InputError, NotFound
+from rowtide.settings import parse_size
 from rowtide_agents.data import expressions
 from rowtide_agents.data.checksums import digest_of
 from rowtide_agents.data.names import check_did
 from rowtide_agents.data.operations import OPERATIONS
 from rowtide_agents.data.paths import IDENTITY, NAMINGS, physical_path, rivals, stored_path
-from rowtide_agents.data.values import end_of, parse_size
+from rowtide_agents.data.values import end_of
 from tests.data.invariants import refused
 from tests.data.rig import on_both_catalogs
 from tests.support import require

@@ -2,11 +2,11 @@
 
 import re
 from datetime import datetime, timedelta
-from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
 
+from rowtide.settings import parse_size
 from rowtide_agents.data import expressions
 from rowtide_agents.data.catalog.rows import Grouping, Rule
 from rowtide_agents.data.names import check_did, check_rse, check_scope
@@ -19,8 +19,6 @@ MOST_DIDS = 10_000
 BUILT_IN = "type", "name", "state", "account", "bytes", "files", "adler32", "md5", "created_at", "expires_at"
 """What a search can ask of every DID, and so no metadata is called."""
 
-_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?((?:[kmgtpe]i?)?b)", re.IGNORECASE | re.ASCII)
-
 
 def upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
@@ -29,18 +27,6 @@ def upper(value: object) -> object:
 def _checked_expression(text: str) -> str:
     expressions.parse(text)
     return text
-
-
-def parse_size(text: str) -> int:
-    """`10 TB` is decimal, and `10 TiB` binary. Raises ValueError."""
-    if re.fullmatch(r"[0-9]{1,20}", text):
-        return int(text)
-    if found := _SIZE.fullmatch(text):
-        # As a float, 8.2MB would be a byte short.
-        return int(Fraction(found[1]) * ByteSize.byte_sizes[found[2].lower()])
-    if re.fullmatch(r"[0-9.]{1,41} ?[kmgtpe]", text, re.IGNORECASE):
-        raise ValueError(f"{text!r} could be {text.upper()}B or {text.upper()}iB, so write one of those")
-    raise ValueError(f"{text[:40]!r} is not a size such as 500MB or 10TiB")
 
 
 def _bytes(value: object) -> object:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from rowtide.errors import InputError
+from rowtide.settings import parse_size
 from rowtide_agents.data.catalog.rows import (
     Collection,
     Content,
@@ -28,7 +29,7 @@ from rowtide_agents.data.keeping.hindering import hindrances
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.metadata import EVENTS, metadata_of, read_as
 from rowtide_agents.data.operations.operation import PAGE_ROWS, Page, page_of, reads
-from rowtide_agents.data.values import BUILT_IN, MOST_BYTES, After, Did, Text, parse_size
+from rowtide_agents.data.values import BUILT_IN, MOST_BYTES, After, Did, Text
 
 _CONDITION = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_.-]*)\s*(<=|>=|!=|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _PATTERN = re.compile(r"[A-Za-z0-9_.*?-]{1,50}(:[A-Za-z0-9_./*?-]{0,300})?")
