@@ -199,6 +199,18 @@ async def test_a_worker_serves_metrics_and_stops_cleanly(tmp_path):
         assert (worker.wait(), worker.stderr.read()) == (0, "Working. Ctrl-C stops.\n")
 
 
+def test_a_worker_is_not_held_to_a_low_soft_limit_on_open_files(tmp_path):
+    with connect(tmp_path) as db:
+        for n in range(6):
+            db.execute(f"CREATE TABLE t{n} (n INT PRIMARY KEY); INSERT INTO t{n} VALUES (1)")
+    worker = [sys.executable, "-m", "rowtide_app", "--url", tmp_path, "worker", "--until-idle"]
+    limited = ["sh", "-c", 'ulimit -Sn 32; exec "$@"', "sh", *worker]
+    assert (
+        subprocess.run(limited, capture_output=True, text=True, timeout=60).stderr
+        == "Every agent has caught up.\n"
+    )
+
+
 def test_results_are_utf_8_in_any_locale(installed, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert installed.rows("SELECT chr(252) AS letter") == [{"letter": "ü"}]

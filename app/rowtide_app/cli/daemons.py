@@ -25,6 +25,15 @@ def cancel_on_sigterm() -> None:
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
 
 
+def allow_many_files() -> None:
+    """Each caller holds one, and each table's tasks a dozen, so the usual limit of 1,024 is soon reached."""
+    import resource
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS gives a hard limit that it does not allow.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def choose_allocator() -> None:
     """One heap, which reuses what a batch has freed. Call this before importing Arrow.
 

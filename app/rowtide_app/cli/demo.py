@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from rowtide_app.cli.common import say, seconds
-from rowtide_app.cli.daemons import calm_the_collector, choose_allocator, log_to_stderr
+from rowtide_app.cli.daemons import allow_many_files, calm_the_collector, choose_allocator, log_to_stderr
 from rowtide_app.demo.welcome import welcome
 
 
@@ -37,6 +37,7 @@ def demo(
     for name in [name for name in os.environ if name.upper().startswith("ROWTIDE_")]:
         del os.environ[name]
     choose_allocator()
+    allow_many_files()
 
     import uvloop
 

@@ -10,7 +10,13 @@ import typer
 
 from rowtide.errors import Error
 from rowtide_app.cli.common import Target, UsageError, say
-from rowtide_app.cli.daemons import calm_the_collector, cancel_on_sigterm, choose_allocator, log_to_stderr
+from rowtide_app.cli.daemons import (
+    allow_many_files,
+    calm_the_collector,
+    cancel_on_sigterm,
+    choose_allocator,
+    log_to_stderr,
+)
 
 if TYPE_CHECKING:
     from rowtide.host import Host
@@ -87,7 +93,7 @@ def serve(
         prepare=partial(_prepare, admin_token_file, scrape_token_file),
     )
     log_to_stderr()
-    _allow_many_connections()
+    allow_many_files()
     with suppress(asyncio.CancelledError):
         uvloop.run(_serve(server, scrape_token_file))
 
@@ -123,11 +129,3 @@ async def _serve(server: "AbstractAsyncContextManager[Running]", scrape_token_fi
             await ScrapeToken(running.host, scrape_token_file).keep()
         else:
             await asyncio.Event().wait()
-
-
-def _allow_many_connections() -> None:
-    import resource
-
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS gives a hard limit that it does not allow.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

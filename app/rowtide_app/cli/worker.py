@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rowtide_app.cli.common import Target, say
-from rowtide_app.cli.daemons import calm_the_collector, cancel_on_sigterm, choose_allocator, log_to_stderr
+from rowtide_app.cli.daemons import (
+    allow_many_files,
+    calm_the_collector,
+    cancel_on_sigterm,
+    choose_allocator,
+    log_to_stderr,
+)
 
 if TYPE_CHECKING:
     from rowtide.engine import Engine
@@ -38,6 +44,7 @@ def worker(
     import uvloop
 
     choose_allocator()
+    allow_many_files()
     # Until idle, the error that stops an agent is the command's own, and is printed once at the end.
     log_to_stderr()
     logging.getLogger("rowtide.worker").setLevel(logging.CRITICAL if until_idle else logging.INFO)
