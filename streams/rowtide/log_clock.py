@@ -5,7 +5,7 @@ import math
 import time
 
 from rowtide.arrays import binary
-from rowtide.log import Log, Partition, Records, TopicSpec
+from rowtide.log import Log, Partition, Records, TopicSpec, open_topic
 
 _TOPIC = TopicSpec("_rowtide.clock", 1, compacted=True)
 _MEASURE_EVERY_MS = 60_000
@@ -13,7 +13,7 @@ _MEASURE_EVERY_MS = 60_000
 
 async def log_time(log: Log) -> int:
     """In milliseconds. It costs an append."""
-    topic = await log.find_topic(_TOPIC.name) or (await log.create_topics([_TOPIC]))[0]
+    topic = await open_topic(log, _TOPIC)
     return await log.append([Records(Partition(topic, 0), binary([b""]), binary([b"now"]))], atomic=False)
 
 

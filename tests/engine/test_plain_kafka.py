@@ -4,7 +4,9 @@ import io
 import json
 
 import fastavro
+import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import NewTopic
 
 import rowtide
 from tests.cli.commands import Rowtide
@@ -55,3 +57,9 @@ def test_a_batch_that_unpacks_past_the_limit_goes_to_suspense(kafka_url, kafka_b
         [entry] = db.latest("FROM suspense(jobs)")
         assert (entry["position"], entry["stage"]) == (1, "decode")
         assert "unpacks to more than 64 MiB" in entry["reason"]
+
+
+def test_a_catalog_topic_that_would_expire_is_refused(kafka_url, kafka_admin):
+    kafka_admin.client.create_topics([NewTopic("_rowtide.catalog", 1)])["_rowtide.catalog"].result(30)
+    with pytest.raises(rowtide.LogError, match=r"_rowtide\.catalog exists.*retention\.ms=-1"):
+        rowtide.connect(kafka_url)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from rowtide.arrays import binary
 from rowtide.errors import PositionLost
 from rowtide.formats import dump_versioned, require_format
-from rowtide.log import Log, Partition, Records, TopicSpec, read_span
+from rowtide.log import Log, Partition, Records, TopicSpec, open_topic, read_span
 from rowtide.looks import Looks
 
 TOPIC = "_rowtide.catalog"
@@ -62,7 +62,7 @@ class Journal:
 
     @classmethod
     async def open(cls, log: Log) -> Self:
-        topic = await log.find_topic(TOPIC) or (await log.create_topics([TopicSpec(TOPIC, 1)]))[0]
+        topic = await open_topic(log, TopicSpec(TOPIC, 1))
         journal = cls(log, Partition(topic, 0))
         await journal.refresh()
         return journal

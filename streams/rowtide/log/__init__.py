@@ -14,7 +14,7 @@ from rowtide.log.interface import (
     Transaction,
     Writer,
 )
-from rowtide.log.opening import open_log
+from rowtide.log.opening import open_log, open_topic
 from rowtide.log.spans import read_span
 
 __all__ = [
@@ -31,5 +31,6 @@ __all__ = [
     "Transaction",
     "Writer",
     "open_log",
+    "open_topic",
     "read_span",
 ]

@@ -1,11 +1,11 @@
-"""Chooses the log that a URL names."""
+"""Opens the log that a URL names, and Rowtide's own topics in it."""
 
 import os
 import re
 from pathlib import Path
 
 from rowtide.errors import NotFound, SettingsError
-from rowtide.log.interface import Log
+from rowtide.log.interface import Log, Topic, TopicSpec
 from rowtide.log.restored import as_restored
 
 _NO_FOLDER = re.compile(r"kafka(:|//)|[^/\\]*:\d+/?(\?|$)|:memory:", re.IGNORECASE)
@@ -49,3 +49,11 @@ async def open_as_stored(url: str | os.PathLike[str], *, timeout: float) -> Log:
     raise SettingsError(
         f"Rowtide cannot open {scheme}:// URLs. Give a folder, kafka://host:9092, or a server's URL."
     )
+
+
+async def open_topic(log: Log, spec: TopicSpec) -> Topic:
+    """Find it or make it. An unused one is checked, since whoever made it may let its records expire."""
+    topic = await log.find_topic(spec.name)
+    if topic is None or not any((await log.ends(topic.partitions)).values()):
+        [topic] = await log.create_topics([spec])
+    return topic

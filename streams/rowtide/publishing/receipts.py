@@ -9,7 +9,7 @@ from rowtide.arrays import binary
 from rowtide.cache import CacheFile
 from rowtide.changelog import Checkpoint, diverged
 from rowtide.formats import dump_versioned, load_versioned
-from rowtide.log import Batch, Log, Partition, Records, TopicSpec, read_span
+from rowtide.log import Batch, Log, Partition, Records, TopicSpec, open_topic, read_span
 
 FILE_NAME = "receipts-1.sqlite"
 FORMAT = 1
@@ -41,7 +41,7 @@ class Receipts:
 
     @classmethod
     async def open(cls, log: Log, path: Path) -> Self:
-        topic = await log.find_topic(_TOPIC.name) or (await log.create_topics([_TOPIC]))[0]
+        topic = await open_topic(log, _TOPIC)
         receipts = cls(log, Partition(topic, 0), await asyncio.to_thread(CacheFile, path, _TABLES))
         if await diverged(log, {receipts._partition: receipts._checkpoint()}):
             with receipts._file.transaction() as connection:
