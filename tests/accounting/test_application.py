@@ -54,7 +54,7 @@ async def test_a_query_warns_until_a_worker_has_taken_every_step(centre, tmp_pat
         ("ALTER TABLE accounting.ledger SET (history_retention = '1s')", "cannot be altered"),
         ("ALTER TABLE accounting.jobs DROP COLUMN qos", "needs the column qos"),
         ("ALTER TABLE accounting.jobs ALTER processors TYPE DOUBLE", "needs the column processors"),
-        ("ALTER TABLE accounting.jobs DROP CONSTRAINT short_names", "needs the constraint short_names"),
+        ("ALTER TABLE accounting.jobs DROP CONSTRAINT short_project", "needs the constraint short_project"),
         ("ALTER TABLE accounting.members SET (latest_retention = '1 day')", "none can expire"),
         ("DROP TABLE accounting.rates CASCADE", "part of an application"),
         ("CREATE APPLICATION accounting", "already exists"),

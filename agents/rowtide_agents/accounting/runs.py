@@ -55,7 +55,7 @@ class Runs:
         self._files.load(keys := list(chain.from_iterable(self._around.values())))
         filed = list(chain(*filter(None, map(self._files.get, keys))))
         self._seen.load(chain(self._around, filed))
-        self._charges.load_refunds(chain(self._around, filed) if filed else ())
+        self._charges.load_refunds(chain(self._around, filed))
 
     def charged_as(self, run_id: str) -> str:
         seen = self._seen.get(run_id)

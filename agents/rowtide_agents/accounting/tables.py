@@ -13,8 +13,8 @@ _FOR_ANY = f"TEXT NOT NULL DEFAULT '{ANY}'"
 
 
 def _names(*columns: str) -> str:
-    longest = f"greatest({', '.join(f'length({each})' for each in columns)}, 0)"
-    return f"CONSTRAINT short_names CHECK ({longest} <= {jobs.MOST_NAME_LENGTH})"
+    most = jobs.MOST_NAME_LENGTH
+    return ", ".join(f"CONSTRAINT short_{each} CHECK (length({each}) <= {most})" for each in columns)
 
 
 _SIZES = f"""CHECK (processors BETWEEN 0 AND {jobs.MOST_PROCESSORS}),
