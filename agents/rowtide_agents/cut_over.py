@@ -18,7 +18,7 @@ from rowtide.log import Records, Writer, read_span
 from rowtide.queries.visibility import decode_winners
 from rowtide.routing import by_key
 from rowtide.state import Entries, State, scratch_state
-from rowtide.views.closing import Closer, closed_before
+from rowtide.views.closing import Closer, Notes, closed_before
 from rowtide.views.progress import looks, stages
 from rowtide_schemas import codec
 from rowtide_schemas.arrays import flags, present
@@ -98,7 +98,7 @@ async def _catch_up(engine: Engine, view: View, generation: Generation) -> None:
 
 
 async def _close(engine: Engine, view: View, generation: Generation) -> None:
-    closer, now = Closer(engine.log, generation), await engine.clock.now() * 1000
+    closer, now = Closer(Notes(engine.log, generation)), await engine.clock.now() * 1000
     served = await closed_before(engine.log, view.current, generation)
     async for _ in looks():
         dial = await closer.dial()

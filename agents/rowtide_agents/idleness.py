@@ -123,11 +123,11 @@ class Idleness:
             await self._settle()
 
     async def _tell(self, view: ViewAgent, now: int) -> None:
-        log, recipe = self._engine.log, view.generation.recipe
+        notes, recipe = Notes(self._engine.log, view.generation), view.generation.recipe
         is_done = (
-            partial(Closer(log, view.generation).has_closed, now, patient=recipe.emits_final)
+            partial(Closer(notes).has_closed, now, patient=recipe.emits_final)
             if recipe.plan["timing"]
-            else partial(Notes(log, view.generation).have_given, now)
+            else partial(notes.have_given, now)
         )
 
         async def is_told(agents: Sequence[Hosted]) -> bool:
@@ -148,7 +148,7 @@ class Idleness:
 
     async def _waits_for_time(self, replacement: ViewAgent) -> bool:
         log, generation = self._engine.log, replacement.generation
-        if not (generation.recipe.emits_final and (dial := await Closer(log, generation).dial())):
+        if not (generation.recipe.emits_final and (dial := await Closer(Notes(log, generation)).dial())):
             return False
         served = await closed_before(log, replacement.view.current, generation)
         return dial.due(await self._engine.clock.now() * 1000 + PATIENCE) < min(served, dial.last)

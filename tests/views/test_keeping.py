@@ -154,7 +154,7 @@ async def test_a_view_that_is_not_kept_up_says_why(db, engine, monkeypatch):
         f"{JOBS}; {view('by_site', BY_SITE)}; {view('total', TOTAL)}; CREATE TABLE copy (a INT, b INT)"
     )
     assert "no worker keeps it up. Start one with rowtide worker" in await warnings()
-    assert "no worker" in await warnings("INSERT INTO copy FROM total")
+    assert "Nothing was written" in await refusal(db, "INSERT INTO copy FROM total")
     unkept = await shown(db, "by_site")
     assert (unkept["state"], unkept["state_bytes"], unkept["error"]) == ("no worker", None, None)
     assert unkept["lag"] >= 4
@@ -399,3 +399,24 @@ async def test_what_fails_waits_in_suspense_until_it_changes(db, engine):
         await db.retry_suspense("v")
     assert await db.discard_suspense("v") == 2
     assert await suspended() == []
+
+
+async def test_nothing_is_written_on_the_word_of_a_view_that_is_behind(db):
+    await db.execute(f"{JOBS}; {view('wanted', 'SELECT job_id FROM jobs')}")
+    purge = "DELETE FROM jobs WHERE job_id NOT IN (FROM wanted)"
+    for sql in (purge, "INSERT INTO jobs VALUES (9, 'all', (SELECT count(*) FROM wanted))"):
+        assert "main.wanted may be out of date: no worker" in await refusal(db, sql)
+    assert await rows(db, "SELECT count(*) FROM jobs") == [(4,)]
+    allowed = await db.execute(purge, allow_partial=True)
+    assert (list(allowed), len(allowed.warnings)) == ([{"count": 4}], 1)
+
+
+async def test_a_query_waits_for_rows_that_take_many_steps_to_expire(db, engine, monkeypatch):
+    monkeypatch.setattr("rowtide.views.operators.shelf._EXPIRING_AT_ONCE", 1)
+    monkeypatch.setattr("rowtide_agents.views._TICK_SECONDS", 0.05)
+    await db.execute(f"""CREATE TABLE t (k INT PRIMARY KEY) WITH (latest_retention = '1 hour', partitions = 1);
+        INSERT INTO t FROM range(12); {view("v", "FROM t", "partitions = 1")}""")
+    await work(engine)
+    move_log_clock(monkeypatch, hours=2)
+    async with working(engine):
+        assert await rows(db, "FROM v") == []

@@ -105,6 +105,7 @@ async def test_nothing_in_a_statement_is_passed_over(db, create):
         "ALTER TABLE jobs SET": "ALTER TABLE cannot do",
         'ALTER TABLE jobs ADD COLUMN c DECIMAL("", 2)': "Syntax error",
         "CREATE TABLE t (n IN INT)": "is not supported",
+        "GRANT SELECT ON main.* TO public": "write ON DATABASE name",
         "SHOW TABLES FROM": "Write SHOW",
         "SHOW SINK": "Did you mean SINKS?",
     }.items():
@@ -125,6 +126,12 @@ async def test_names_are_read_alike_everywhere(db, create):
         "ci-bot",
     ]
     await db.execute("CREATE MATERIALIZED VIEW a AS FROM jobs; CREATE MATERIALIZED VIEW b AS FROM a")
+    await db.execute("GRANT SELECT ON a, main.b TO public; REVOKE SELECT ON jobs, far FROM ci-bot")
+    assert sorted(row["object"] for row in await db.execute("SHOW GRANTS")) == [
+        "main.a",
+        "main.b",
+        "main.jobs",
+    ]
     await db.execute("DROP VIEW a, b CASCADE")
 
 

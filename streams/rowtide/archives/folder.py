@@ -50,7 +50,7 @@ class Folder:
 
     def is_present(self) -> bool:
         with self._translated("find its folder"), suppress(FileNotFoundError):
-            self._files.cat_file(f"{self._root}/{_LABEL}")
+            self._files.open_input_file(f"{self._root}/{_LABEL}").close()
             return True
         return False
 
@@ -68,15 +68,16 @@ class Folder:
             if self.is_local:
                 _write_durably(Path(self._root), path, content)
             else:
-                self._files.pipe_file(f"{self._root}/{path}", bytes(content))
+                with self._files.open_output_stream(f"{self._root}/{path}") as stream:
+                    stream.write(content)
 
     def open(self, file: File) -> pa.NativeFile:
         """Arrow closes it once nothing refers to it."""
         path = f"{self._root}/{file.path}"
         try:
-            if not self.is_local and file.size <= _FETCHED_WHOLE_BYTES:
-                return pa.BufferReader(self._files.cat_file(path))
-            return self._arrow_files.open_input_file(path)
+            source = self._files.open_input_file(path)
+            is_small = not self.is_local and file.size <= _FETCHED_WHOLE_BYTES
+            return pa.BufferReader(source.read_buffer()) if is_small else source
         except (OSError, ValueError) as error:
             raise self._translation(error, f"read {file.path}", file.path) from None
 
@@ -105,33 +106,27 @@ class Folder:
         return content
 
     def _sizes(self) -> dict[str, int]:
+        """On S3 this is one request for each thousand files, however many folders they are in."""
+        from pyarrow.fs import FileSelector
+
         with self._translated("list its files"):
-            found, own = self._files.find(self._root, detail=True), f"{self.archive.folder_name}/"
-            return {path.rpartition(own)[2]: details["size"] for path, details in found.items()}
+            found = self._files.get_file_info(FileSelector(self._root, allow_not_found=True, recursive=True))
+        own = f"{self.archive.folder_name}/"
+        return {each.path.rpartition(own)[2]: each.size for each in found if each.is_file}
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             with self._translated(f"delete {path}"), suppress(FileNotFoundError):
-                self._files.rm_file(f"{self._root}/{path}")
+                self._files.delete_file(f"{self._root}/{path}")
 
     def purge(self) -> None:
         # Without the label, a worker that has yet to hear of the drop writes no more.
         self.delete([_LABEL])
         with self._translated("delete its files"), suppress(FileNotFoundError):
-            self._files.rm(self._root, recursive=True)
+            self._files.delete_dir(self._root)
 
     @cached_property
     def _files(self) -> Any:
-        # These are slow to import, and reading from a disk needs none of them.
-        from fsspec.implementations.arrow import ArrowFSWrapper
-        from fsspec.implementations.local import LocalFileSystem
-
-        if self.is_local:
-            return LocalFileSystem()
-        return ArrowFSWrapper(self._arrow_files, skip_instance_cache=True)
-
-    @cached_property
-    def _arrow_files(self) -> Any:
         from pyarrow.fs import LocalFileSystem, S3FileSystem
 
         if self.is_local:

@@ -84,8 +84,12 @@ class OneTimeQueries:
         limit: int | None = None,
         tolerance: Tolerance = STRICT,
         deleting: bool = False,
+        for_writing: bool = False,
     ) -> Result:
-        """With `deleting`, the outermost table has the rows that may be deleted, expired ones included."""
+        """With `deleting`, the outermost table has the rows that may be deleted, expired ones included.
+
+        An answer `for_writing` is refused if it may be out of date, since a warning would come too late.
+        """
         catalog, began = self._engine.catalog, time.monotonic()
         may_use_views = since is None and not deleting
         await catalog.refresh()
@@ -97,7 +101,7 @@ class OneTimeQueries:
                 if may_use_views:
                     await inquiry.choose_views(self._views, statement, database if kind == "latest" else None)
                     may_use_views = not inquiry.standings
-                result = await self._answer(inquiry, bindings, since, limit)
+                result = await self._answer(inquiry, bindings, since, limit, for_writing)
             except Error as error:
                 if inquiry.standings and isinstance(error, LogError):
                     continue
@@ -135,11 +139,15 @@ class OneTimeQueries:
             watcher(finished)
 
     async def _answer(
-        self, inquiry: Inquiry, bindings: Bindings, since: int | None, limit: int | None
+        self, inquiry: Inquiry, bindings: Bindings, since: int | None, limit: int | None, for_writing: bool
     ) -> Result | None:
         logged = [route for route in inquiry.routes if route.scan.reading != "static"]
         scans = [route.scan for route in logged]
         staleness = await self._freshness.wait((scan.table for scan in scans), inquiry.access)
+        if staleness and for_writing:
+            raise QueryError(
+                f"{staleness[0]} Nothing was written. Allow a partial answer to go on regardless."
+            )
         horizons = {scan.view: Horizon() if scan.deleting else Horizon.of(scan, since) for scan in scans}
         await self._fill_system(inquiry)
         if inquiry.supplies:

@@ -73,10 +73,19 @@ class Interrupter:
                 self._stop = None
 
 
+class Query(NamedTuple):
+    """The arguments of `Duck.run`."""
+
+    sql: str
+    bindings: "Bindings"
+    inputs: Mapping[str, Input]
+    interrupter: Interrupter
+    other_columns: Sequence[str]
+
+
 class Duck(ABC):
     """DuckDB, locked away from files, extensions and variables. Calls block, and any thread may make them."""
 
-    @abstractmethod
     def run(
         self,
         sql: str,
@@ -90,6 +99,10 @@ class Duck(ABC):
 
         An error about an unknown column suggests one of the inputs' columns, or of `other_columns`.
         """
+        return self.start(Query(sql, bindings or {}, inputs, interrupter or Interrupter(), other_columns))
+
+    @abstractmethod
+    def start(self, query: Query) -> AbstractContextManager[Answer]: ...
 
     @abstractmethod
     def check_syntax(self, sql: str) -> None:

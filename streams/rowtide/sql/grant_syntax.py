@@ -5,18 +5,21 @@ from typing import ClassVar
 from sqlglot import exp
 from sqlglot.parser import Parser
 
+from rowtide.errors import QueryError
 from rowtide.sql.forms import Reader
 
 _FORM = (
-    "{} privilege [(columns)], ... ON table | DATABASE name | REGISTRY | ALL METRICS {} account, ... "
-    "[WHERE condition]"
+    "{} privilege [(columns)], ... ON table, ... | DATABASE name, ... | REGISTRY | ALL METRICS "
+    "{} account, ... [WHERE condition]"
 )
 
 
 class Granting(exp.Expression):
     """`privileges` pairs each with its columns. `kind` is TABLE, DATABASE, REGISTRY or ALL METRICS."""
 
-    arg_types: ClassVar = dict.fromkeys(("this", "revoke", "privileges", "kind", "accounts", "where"), False)
+    arg_types: ClassVar = dict.fromkeys(
+        ("targets", "revoke", "privileges", "kind", "accounts", "where"), False
+    )
 
 
 def parse_granting(parser: Parser) -> Granting | None:
@@ -25,6 +28,11 @@ def parse_granting(parser: Parser) -> Granting | None:
         reader.takes("PRIVILEGES")
         return name, tuple(reader.columns())
 
+    def target() -> exp.Table:
+        if any(each.text == "*" for each in parser._tokens[parser._index : parser._index + 3]):
+            raise QueryError("For every table of a database, those to come included, write ON DATABASE name.")
+        return reader.table()
+
     if not parser._match_texts(("GRANT", "REVOKE")):
         return None
     verb = parser._prev.text.upper()
@@ -32,17 +40,22 @@ def parse_granting(parser: Parser) -> Granting | None:
     reader = Reader(parser, _FORM.format(verb, preposition), verb)
     privileges = reader.several(privilege)
     reader.require("ON")
-    kind, target = "TABLE", None
+    kind, targets = "TABLE", list[exp.Table]()
     if reader.sees(f"REGISTRY {preposition}") or reader.sees("ALL METRICS"):
         kind = reader.require("REGISTRY", "ALL METRICS")
     else:
-        if parser._next.text.upper() not in (preposition, "."):
+        if parser._next.text.upper() not in (preposition, ".", ","):
             named = reader.require("DATABASE", "TABLE", "FOREIGN TABLE", "VIEW", "MATERIALIZED VIEW")
             kind = named if named == "DATABASE" else kind
-        target = reader.table()
+        targets = reader.several(target)
     reader.require(preposition)
     accounts, where = reader.several(reader.word), reader.where()
     reader.end()
     return Granting(
-        this=target, revoke=verb == "REVOKE", privileges=privileges, kind=kind, accounts=accounts, where=where
+        targets=targets,
+        revoke=verb == "REVOKE",
+        privileges=privileges,
+        kind=kind,
+        accounts=accounts,
+        where=where,
     )

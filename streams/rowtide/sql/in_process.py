@@ -2,14 +2,13 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from rowtide.sql.database import Database, Source
 from rowtide.sql.dialect import quote
-from rowtide.sql.duck import Answer, Duck, Input, Interrupter
-from rowtide.sql.parameters import Bindings
+from rowtide.sql.duck import Answer, Duck, Query
 from rowtide_schemas.schema import Column
 
 
@@ -18,17 +17,9 @@ class InProcessDuck(Duck):
         spill = Path(tempfile.gettempdir(), f"rowtide-{uuid.uuid4().hex}")
         self._database = Database({"temp_directory": str(spill)}, per_batch=per_batch)
 
-    def run(
-        self,
-        sql: str,
-        bindings: Bindings | None,
-        inputs: Mapping[str, Input],
-        *,
-        interrupter: Interrupter | None = None,
-        other_columns: Sequence[str] = (),
-    ) -> AbstractContextManager[Answer]:
-        sources = {name: Source(rows, casts(columns)) for name, (rows, columns) in inputs.items()}
-        return self._database.run(sql, bindings, sources, interrupter or Interrupter(), other_columns)
+    def start(self, query: Query) -> AbstractContextManager[Answer]:
+        sources = {name: Source(rows, casts(columns)) for name, (rows, columns) in query.inputs.items()}
+        return self._database.run(query.sql, query.bindings, sources, query.interrupter, query.other_columns)
 
     def check_syntax(self, sql: str) -> None:
         self._database.check_syntax(sql)

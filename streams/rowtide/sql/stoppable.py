@@ -1,11 +1,10 @@
 """Lets work that calls DuckDB many times be interrupted as one query can."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from threading import Event
 
-from rowtide.sql.duck import Aborted, Answer, Duck, Input, Interrupter
-from rowtide.sql.parameters import Bindings
+from rowtide.sql.duck import Aborted, Answer, Duck, Interrupter, Query
 
 
 class StoppableDuck(Duck):
@@ -25,18 +24,10 @@ class StoppableDuck(Duck):
         with interrupter.calling(stop):
             yield
 
-    def run(
-        self,
-        sql: str,
-        bindings: Bindings | None,
-        inputs: Mapping[str, Input],
-        *,
-        interrupter: Interrupter | None = None,
-        other_columns: Sequence[str] = (),
-    ) -> AbstractContextManager[Answer]:
+    def start(self, query: Query) -> AbstractContextManager[Answer]:
         if self._stopped.is_set():
             raise Aborted("The query was interrupted.")
-        return self._duck.run(sql, bindings, inputs, interrupter=self._current, other_columns=other_columns)
+        return self._duck.start(query._replace(interrupter=self._current))
 
     def check_syntax(self, sql: str) -> None:
         self._duck.check_syntax(sql)

@@ -188,14 +188,24 @@ class Executor:
     def _table(self, node: exp.Expr) -> Table:
         return self._access.table(table_name(node, self._session.database))
 
-    async def _query(self, query: Statement, *, limit: int | None = None) -> Result:
+    async def _query(
+        self, query: Statement, *, limit: int | None = None, for_writing: bool = False
+    ) -> Result:
         bindings = {name: self._bindings[name] for name in query.placeholders}
         kind, since, _, tolerance, *_ = self._options
         if kind == "static" and since is not None:
             raise QueryError("since does not apply to a static query, whose rows have no _ts.")
         database = self._session.database
         return await self._queries.run(
-            query, bindings, self._kind, self._access, database, since=since, limit=limit, tolerance=tolerance
+            query,
+            bindings,
+            self._kind,
+            self._access,
+            database,
+            since=since,
+            limit=limit,
+            tolerance=tolerance,
+            for_writing=for_writing and not tolerance.allow_partial,
         )
 
     @property
@@ -212,9 +222,9 @@ class Executor:
         if isinstance(given, exp.Values):
             values = writing.ValuesRows(insert, names, self._bindings)
             query = values.query()
-            rows = values.rows(answer := await self._query(query) if query else None)
+            rows = values.rows(answer := await self._query(query, for_writing=True) if query else None)
         elif given is not None:
-            rows = answer = await self._query(writing.selected_rows(insert))
+            rows = answer = await self._query(writing.selected_rows(insert), for_writing=True)
             if not insert.args.get("by_name"):
                 writing.require_width(len(answer.columns), names, "The SELECT")
                 rows = (batch.rename_columns(names) for batch in answer.batches())
@@ -232,7 +242,13 @@ class Executor:
         columns = await target.identifying_columns() if isinstance(target, ForeignTarget) else ()
         query = writing.doomed_rows(delete, table.definition, columns)
         doomed = await self._queries.run(
-            query, self._bindings, "latest", self._access, self._session.database, deleting=True
+            query,
+            self._bindings,
+            "latest",
+            self._access,
+            self._session.database,
+            deleting=True,
+            for_writing=not self._options.tolerance.allow_partial,
         )
         if isinstance(target, ForeignTarget):
             await target.delete(doomed, self._options.once)

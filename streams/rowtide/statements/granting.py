@@ -1,7 +1,7 @@
 """GRANT, REVOKE and SHOW GRANTS."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
 from sqlglot import exp
@@ -47,14 +47,26 @@ _BY_COLUMN: tuple[Privilege, ...] = ("SELECT", "INSERT")
 
 async def run(session: "Session", statement: Granting) -> Result:
     session.access.require_admin("grant or revoke")
-    catalog = session.engine.catalog
-    target = _target(session, statement)
-    accounts = Accounts(catalog.journal)
+    accounts, result = Accounts(session.engine.catalog.journal), Result.of_rows()
+    targets = [_target(session, statement, node) for node in statement.args["targets"] or [None]]
     names = {
         PUBLIC if name.lower() == PUBLIC else accounts.get(name).id: name
         for name in statement.args["accounts"]
     }
-    named = await asyncio.to_thread(lambda: list(_named_grants(session, statement, target)))
+    named = await asyncio.to_thread(
+        lambda: [list(_named_grants(session, statement, each)) for each in targets]
+    )
+    for target, grants in zip(targets, named, strict=True):
+        await _change(session.engine.catalog, names, target, grants, revoking=statement.args["revoke"])
+        for account in filter(None, map(accounts.by_id, names)) if statement.args["revoke"] else ():
+            result.warnings += _still_held(session.engine.catalog, account, grants, target)
+    return result
+
+
+async def _change(
+    catalog: Catalog, names: Mapping[str, str], target: Securable, named: Sequence[Grant], *, revoking: bool
+) -> None:
+    """`names` has the accounts, by id."""
 
     def grant(_: str, held: list[Grant]) -> list[Grant]:
         return [*(old for old in held if not any(_same(old, new) for new in named)), *named]
@@ -67,12 +79,7 @@ async def run(session: "Session", statement: Granting) -> Result:
             raise NotFound(f"{names[account_id]} has no such grant on {describe(target)}. See SHOW GRANTS.")
         return left
 
-    await change_grants(catalog, names, target, revoke if statement.args["revoke"] else grant)
-    result = Result.of_rows()
-    if statement.args["revoke"]:
-        for account in filter(None, map(accounts.by_id, names)):
-            result.warnings += _still_held(catalog, account, named, target)
-    return result
+    await change_grants(catalog, names, target, revoke if revoking else grant)
 
 
 async def give_to_creator(session: "Session", table: Table) -> None:
@@ -113,12 +120,12 @@ def _as_sql(target: Securable) -> str:
     return next((name for name, each in FACILITIES.items() if each is target), f"DATABASE {target}")
 
 
-def _target(session: "Session", statement: Granting) -> Securable:
-    if facility := FACILITIES.get(statement.args["kind"]):
-        return facility
+def _target(session: "Session", statement: Granting, node: exp.Expr | None) -> Securable:
+    if node is None:
+        return FACILITIES[statement.args["kind"]]
     if statement.args["kind"] == "DATABASE":
-        return session.access.database(database_name(statement.this))
-    if is_system_table(name := table_name(statement.this, session.database)):
+        return session.access.database(database_name(node))
+    if is_system_table(name := table_name(node, session.database)):
         raise QueryError(f"{name} takes no grants. Any account may query it, and sees what it may know.")
     return session.access.table(name)
 

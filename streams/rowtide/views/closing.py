@@ -1,5 +1,6 @@
 """Waits for the ticks by which a view closes windows, or lets rows expire, after it has read its input."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -18,11 +19,14 @@ class Notes:
     """Follows what a generation's tasks have committed about time, which is in microseconds."""
 
     def __init__(self, log: Log, generation: Generation) -> None:
+        self.generation = generation
+        self._reading = asyncio.Lock()
         self._entries = [StateEntry(log, each, NOTE_KEY) for each in generation.changelog.partitions]
 
     async def read(self) -> list[dict[str, Any]]:
         """None of them until every task has taken a step."""
-        notes = [await each.value() for each in self._entries]
+        async with self._reading:
+            notes = [await each.value() for each in self._entries]
         return [json.loads(each) for each in notes if each] if all(notes) else []
 
     async def have_given(self, now: int) -> bool:
@@ -37,9 +41,9 @@ def _have_given(notes: list[dict[str, Any]], now: int) -> bool:
 class Closer:
     """Follows the clocks of a generation that has a grace period."""
 
-    def __init__(self, log: Log, generation: Generation) -> None:
-        self.timing = Timing.model_validate(generation.recipe.plan["timing"])
-        self._notes = Notes(log, generation)
+    def __init__(self, notes: Notes) -> None:
+        self.timing = Timing.model_validate(notes.generation.recipe.plan["timing"])
+        self._notes = notes
         self._goal = NEVER
 
     async def dial(self) -> Dial | None:
@@ -71,5 +75,5 @@ async def closed_before(log: Log, old: Generation, new: Generation) -> int:
 
     if not new.recipe.emits_final or clocked_by(old) != clocked_by(new):
         return DAWN
-    dial = await Closer(log, old).dial()
+    dial = await Closer(Notes(log, old)).dial()
     return dial.slowest if dial else DAWN

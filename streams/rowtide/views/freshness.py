@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
 
 from rowtide.access.access import Access
 from rowtide.applications.progress import staleness
@@ -13,6 +16,9 @@ from rowtide.log import Positions
 from rowtide.tasks import cancel_all
 from rowtide.views.health import NO_WORKER, Trouble, is_running, trouble_with
 from rowtide.views.progress import Stage, last_look, looks, sources_of, stages
+
+if TYPE_CHECKING:
+    from rowtide.views.closing import Notes
 
 WAIT_SECONDS = 5.0
 
@@ -28,6 +34,7 @@ class Freshness:
         """By the agents of a view's stages, the ends of its tables that it was last seen to have passed."""
         self._current_at: dict[tuple[str, ...], float] = {}
         """By the same, a time by which it is known to have had all that was acknowledged."""
+        self._notes: LRUCache[str, Notes] = LRUCache(_REMEMBERED_VIEWS)
         self._looking: dict[tuple[str, ...], asyncio.Task[object]] = {}
 
     async def wait(self, tables: Iterable[Table], access: Access, *, following: bool = False) -> list[str]:
@@ -132,14 +139,17 @@ class Freshness:
         return None
 
     async def _closing(self, stage: Stage) -> Callable[[], Awaitable[bool]]:
-        """Tells whether the final rows that are due have been given."""
-        if not (stage.generation and stage.generation.recipe.emits_final):
+        """Tells whether the final rows that are due have been given, and the expired ones taken away."""
+        generation = stage.generation
+        is_expiring = generation and stage.goes_by_time and not generation.recipe.plan["timing"]
+        if not (generation and (is_expiring or generation.recipe.emits_final)):
             return lambda: asyncio.sleep(0, True)
         # A plan's models are slow to import, and few queries come here.
-        from rowtide.views.closing import Closer
+        from rowtide.views.closing import Closer, Notes
 
         now = await self._engine.heartbeats.now() * 1000 - _TICKS_BEHIND
-        return partial(Closer(self._engine.log, stage.generation).has_closed, now)
+        notes = self._notes.setdefault(stage.agent_id, Notes(self._engine.log, generation))
+        return partial(notes.have_given if is_expiring else Closer(notes).has_closed, now)
 
     async def _is_steady(self, stage: Stage) -> bool:
         if stage.generation and stage.goes_by_time and not await is_running(self._engine, stage.generation):

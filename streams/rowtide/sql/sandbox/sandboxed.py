@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event
 
@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from rowtide.errors import LimitExceeded
 from rowtide.settings import Limits
-from rowtide.sql.duck import Aborted, Answer, Duck, Input, Interrupter, Stream
+from rowtide.sql.duck import Aborted, Answer, Duck, Input, Interrupter, Query, Stream
 from rowtide.sql.in_process import casts
-from rowtide.sql.parameters import Bindings
 from rowtide.sql.sandbox.allowance import Allowance
 from rowtide.sql.sandbox.call import Call
 from rowtide.sql.sandbox.pool import Pool
@@ -32,18 +31,10 @@ class SandboxedDuck(Duck):
         self._calls: set[Call] = set()
 
     @contextmanager
-    def run(
-        self,
-        sql: str,
-        bindings: Bindings | None,
-        inputs: Mapping[str, Input],
-        *,
-        interrupter: Interrupter | None = None,
-        other_columns: Sequence[str] = (),
-    ) -> Iterator[Answer]:
-        tables = [_table(name, given) for name, given in inputs.items()]
-        job = Job(sql, dict(bindings or {}), tables, other_columns)
-        with self._call(job, [rows for rows, _ in inputs.values()], interrupter or Interrupter()) as call:
+    def start(self, query: Query) -> Iterator[Answer]:
+        tables = [_table(name, given) for name, given in query.inputs.items()]
+        job = Job(query.sql, dict(query.bindings), tables, query.other_columns)
+        with self._call(job, [rows for rows, _ in query.inputs.values()], query.interrupter) as call:
             yield call.answer()
 
     def check_syntax(self, sql: str) -> None:
