@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from rowtide.engine import Engine
-from rowtide.errors import QueryError
 from rowtide.sql.plan import Scan
 
 
@@ -14,11 +13,7 @@ async def adoption_warnings(engine: Engine, scans: Sequence[Scan]) -> list[str]:
         table, topic = scan.table, scan.table.tuples
         if not table.adoption or scan.reading == "suspense":
             continue
-        now = await engine.log.find_topic(topic.name)
-        if now and now.id == topic.id and now.partition_count != topic.partition_count:
-            raise QueryError(
-                f"The topic {topic.name} has gained partitions. Drop {table.name} and adopt it again."
-            )
+        await engine.catalog.adoptions.require_same_partitions(table)
         if scan.reads_store:
             if engine.catalog.adoptions.has_missed(table):
                 warnings.append(
