@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -6,13 +7,22 @@ from rowtide_agents.data.catalog.work import pages
 from tests.data.rig import Rig
 
 
+@pytest.fixture(scope="session")
+def empty_catalog(tmp_path_factory):
+    """To copy it is quicker than to migrate another."""
+    Rig(folder := tmp_path_factory.mktemp("catalog")).catalog.close()
+    return folder / "catalog.sqlite"
+
+
 @pytest.fixture
-def rig(request, tmp_path):
+def rig(request, tmp_path, empty_catalog):
     """With the scope `s`. Its catalog is in SQLite, unless the test is marked `on_both_catalogs`."""
     url = None
     if getattr(request, "param", None) == "postgres":
         server = request.getfixturevalue("postgres")
         url = server.url(name := server.new_database())
+    else:
+        shutil.copy(empty_catalog, tmp_path)
     rig = Rig(tmp_path, url)
     rig.add_scope("s", readers=["public"])
     yield rig

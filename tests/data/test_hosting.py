@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from threading import Event, Thread
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 import rowtide
 from rowtide_agents.data import DataManager
+from rowtide_agents.data.application import DATA
 from rowtide_agents.data.catalog.connecting import Connections
 from rowtide_agents.data.catalog.rows import Scope
 from tests.data.hosted import assert_published, catalog_of, command, sql, until, work_until_idle, working
@@ -312,3 +314,14 @@ def test_many_callers_at_once_leave_postgresql_connections_for_others(rig):
 
     with ThreadPoolExecutor(60) as threads:
         assert max(threads.map(connections, range(60))) < 30
+
+
+def test_tables_of_a_newer_format_are_refused_by_name(url, monkeypatch):
+    with rowtide.connect(url) as db:
+        DataManager(db).add_scope("s")
+    monkeypatch.setattr("rowtide.applications.databases.find", lambda name: replace(DATA, format=0))
+    with (
+        rowtide.connect(url) as db,
+        pytest.raises(rowtide.FormatTooNew, match="application data has format 1"),
+    ):
+        DataManager(db).list_scopes()
