@@ -494,9 +494,7 @@ def test_a_store_that_has_gone_is_shown_until_it_is_relabelled_and_is_then_heale
     direct.copy("A", "s:two").write_bytes(b"XX")
     assert "There is another copy at B." in direct.fails("download s:two --rse A --dir out")
     rmtree(direct.folder / "B")
-    remedy = (
-        "B lacks its root, so it may not be mounted here. If it was emptied, run rowtide data rse update B"
-    )
+    remedy = "not there, so it may not be mounted here. If it was emptied, run rowtide data rse update B"
     assert remedy in direct.attempt("check").stderr
     assert all(remedy in direct(line).stdout for line in ("status", "rse list --format table"))
     direct("rse update B --relabel")

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from threading import Event, Thread
 
 import pytest
@@ -16,6 +17,7 @@ from rowtide_agents.data.application import DATA
 from rowtide_agents.data.catalog.connecting import Connections
 from rowtide_agents.data.catalog.rows import Scope
 from tests.data.hosted import assert_published, catalog_of, command, sql, until, work_until_idle, working
+from tests.data.rig import Rig
 
 
 @pytest.fixture
@@ -325,3 +327,17 @@ def test_tables_of_a_newer_format_are_refused_by_name(url, monkeypatch):
         pytest.raises(rowtide.FormatTooNew, match="application data has format 1"),
     ):
         DataManager(db).list_scopes()
+
+
+def test_a_second_machine_is_refused_a_sqlite_catalog_on_a_network(tmp_path, monkeypatch):
+    def use(machine):
+        monkeypatch.setattr("socket.gethostname", lambda: machine)
+        Rig(tmp_path).catalog.close()
+
+    monkeypatch.setattr("rowtide_agents.data.catalog.connecting.is_on_a_network", lambda path: True)
+    use("north")
+    with pytest.raises(rowtide.SettingsError, match="north's SQLite file") as refused:
+        use("south")
+    use("north")
+    Path(str(refused.value).rpartition("delete ")[2].removesuffix(".")).unlink()
+    use("south")

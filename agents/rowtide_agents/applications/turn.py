@@ -128,7 +128,7 @@ class Turn:
         """The ids that have left the stream's suspense, whether by `release` or by being discarded."""
         for batch, *_ in self._deliveries[self._application.streams[stream].suspense]:
             if batch.values.null_count:
-                for key in batch.keys().filter(~present(batch.values)).drop_null().to_pylist():
+                for key in entries.ids_in(batch).filter(~present(batch.values)).drop_null().to_pylist():
                     yield key.decode(errors="replace")
 
     def query(self, sql: str, **tables: pa.RecordBatch) -> pa.RecordBatch:

@@ -96,17 +96,17 @@ class Depot:
                 if (waited := time.monotonic() - began) > _SLOW_SECONDS:
                     self.shun(waited)
                 if isinstance(error, RootMissing):
-                    raise self._unlabelled("its root") from None
+                    raise self._unlabelled("cannot be used: its root is not there") from None
                 raise
             if found and found != self._label:
                 raise StorageError(f"The {_LABEL} at {self.name} is another storage element's.", self.name)
             if not found:
-                raise self._unlabelled(f"its {_LABEL}")
+                raise self._unlabelled(f"lacks its {_LABEL}")
             self._trusted_until = began + _LABEL_TRUSTED_SECONDS
 
-    def _unlabelled(self, what: str) -> StorageError:
+    def _unlabelled(self, trouble: str) -> StorageError:
         return StorageError(
-            f"{self.name} lacks {what}, so it may not be mounted here. If it was emptied, "
+            f"{self.name} {trouble}, so it may not be mounted here. If it was emptied, "
             f"run rowtide data rse update {self.name} --relabel.",
             self.name,
         )

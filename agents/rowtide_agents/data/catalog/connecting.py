@@ -1,16 +1,16 @@
 """Transactions on SQLite and on PostgreSQL. Writers take turns on both, and readers see one moment."""
 
+import socket
 import sqlite3
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, cast
 
 import sqlalchemy as sa
 
-from rowtide.disk import sync
+from rowtide.disk import create_sqlite, is_on_a_network, sync
 from rowtide.errors import Error, SettingsError
 from rowtide_agents.data.catalog.turns import WAIT_SECONDS, Turns
 
@@ -38,6 +38,7 @@ class Connections:
         self._file = Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:////") else None
         self._turns = Turns(self._file) if self._file else None
         self._turn = threading.Lock()
+        self._is_claimed = False
         if self._file:
             self._engine = sa.create_engine("sqlite://", creator=self._sqlite, max_overflow=-1, **_POOL)
         elif url.startswith(("postgresql://", "postgres://")):
@@ -48,20 +49,16 @@ class Connections:
             )
 
     def make_file(self) -> None:
-        """It is built aside, since processes that switch one file to WAL at once can fail."""
         if (file := self._file) and not file.exists():
             with self._translated():
                 file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with tempfile.NamedTemporaryFile(dir=file.parent) as draft, suppress(FileExistsError):
-                    with closing(sqlite3.connect(draft.name)) as connection:
-                        connection.execute("PRAGMA journal_mode = WAL")
-                    file.hardlink_to(draft.name)
+                create_sqlite(file)
                 sync(file.parent)
 
     def remove_file(self) -> None:
         self.close()
         if self._file and self._turns:
-            for path in (self._file, self._turns.turnstile):
+            for path in (self._file, self._turns.turnstile, _mark_of(self._file)):
                 path.unlink(missing_ok=True)
 
     @contextmanager
@@ -83,6 +80,9 @@ class Connections:
                 f"The file catalog is not at {self._file}. Every worker, server and direct connection must "
                 "see that file. On several machines, keep the catalog in PostgreSQL."
             )
+        if not self._is_claimed:
+            _claim(self._file)
+            self._is_claimed = True
         connection = sqlite3.connect(
             self._file, WAIT_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=64
         )
@@ -107,6 +107,23 @@ class Connections:
                 else Error
             )
             raise kind(f"The file catalog cannot be used: {cause[:300].rstrip('.')}.") from None
+
+
+def _claim(file: Path) -> None:
+    """Where other machines can see the file, the first to use it keeps it."""
+    if is_on_a_network(file):
+        mark, own = _mark_of(file), socket.gethostname()
+        with suppress(FileExistsError):
+            mark.symlink_to(own)
+        if (first := str(mark.readlink())) != own:
+            raise SettingsError(
+                f"The file catalog is {first}'s SQLite file, which a second machine would corrupt. Keep the "
+                f"catalog in PostgreSQL or, if nothing runs there, delete {mark}."
+            )
+
+
+def _mark_of(file: Path) -> Path:
+    return Path(f"{file}-machine")
 
 
 _POOL: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_size": 6, "pool_use_lifo": True}
