@@ -256,7 +256,7 @@ def test_the_other_commands_change_what_they_name(served):
     served("account charge-now")
     served("account charge ana --stop")
     assert served.column("project", "quota list ana") == [None, None]
-    served.db.execute("DROP USER ana; CREATE USER ana")
+    served.db.execute("DROP USER ana; CREATE USER ana WITH (reuse_name = true)")
     assert "account adopt ana" in served.fails("quota set ana B 1MB")
     served("account adopt ana")
 
