@@ -60,7 +60,7 @@ class Site:
     def fill(self):
         """A dataset s:d of two files at A, and two empty stores."""
         for name, tier in {"A": 1, "B": 1, "C": 2}.items():
-            self(f"rse add {name} --attr tier={tier} --url", str(self.folder / name))
+            self(f"rse add {name} --attr tier={tier} --store-url", str(self.folder / name))
         self("scope add s")
         Path("one").write_bytes(b"1" * 1536)
         Path("two").write_bytes(b"22")
@@ -107,21 +107,21 @@ def test_copies_are_made_checked_healed_and_fetched(data):
     data(f"rule wait {id}")
     assert data.copy("B", "s:two").read_bytes() == b"22"
 
-    assert data("download s:d s:one --dir out").stdout == "out/s/one\nout/s/two\n"
+    assert data("download s:d s:one --folder out").stdout == "out/s/one\nout/s/two\n"
     assert Path("out/s/one").read_bytes() == b"1" * 1536
     Path("out/s/two").write_text("mine")
-    assert data.fails("download s:two --dir out").endswith("or give --overwrite.")
-    data("download s:two --dir out --overwrite")
+    assert data.fails("download s:two --folder out").endswith("or give --overwrite.")
+    data("download s:two --folder out --overwrite")
     assert Path("out/s/two").read_bytes() == b"22"
 
     data.copy("A", "s:one").unlink()
     data.copy("B", "s:one").unlink()
-    partly = data.fails("download s:d --dir rest")
+    partly = data.fails("download s:d --folder rest")
     assert partly.startswith("Error: s:one cannot be downloaded.")
     assert partly.endswith("That leaves 1 of 2 files fetched.")
     assert [each.name for each in Path("rest/s").iterdir()] == ["two"]
-    assert data.column("state", "ls s:one") == ["LOST"]
-    assert "Warning: s:d is incomplete" in data("download s:d --dir rest").stderr
+    assert data.column("state", "list s:one") == ["LOST"]
+    assert "Warning: s:d is incomplete" in data("download s:d --folder rest").stderr
     assert data.attempt("check A B").returncode == 1
     unknown = data.attempt("check NOWHERE C")
     assert (unknown.returncode, "at C: all is well" in unknown.stderr) == (1, True)
@@ -170,12 +170,17 @@ def test_listings_are_brief_for_people_and_whole_for_programs(direct):
         "s:all --files": "one two",
         "--limit 1": "all",
     }.items():
-        assert direct.column("did", f"ls {arguments}") == [f"s:{each}" for each in dids.split()], arguments
-    assert direct("ls s:d --files").stdout.splitlines()[2].split()[:4] == ["s:one", "AVAILABLE", "1.5", "KiB"]
-    first, _ = csv.DictReader(io.StringIO(direct("ls s:d --files --format csv").stdout))
+        assert direct.column("did", f"list {arguments}") == [f"s:{each}" for each in dids.split()], arguments
+    assert direct("list s:d --files").stdout.splitlines()[2].split()[:4] == [
+        "s:one",
+        "AVAILABLE",
+        "1.5",
+        "KiB",
+    ]
+    first, _ = csv.DictReader(io.StringIO(direct("list s:d --files --format csv").stdout))
     assert (first["bytes"], len(first["md5"])) == ("1536", 32)
-    assert (nothing := direct("ls s:x*")).stdout == "" != nothing.stderr
-    assert direct("ls s:x* --format csv").stdout == "did,type,state,files,bytes,created_at\n"
+    assert (nothing := direct("list s:x*")).stdout == "" != nothing.stderr
+    assert direct("list s:x* --format csv").stdout == "did,type,state,files,bytes,created_at\n"
     assert [(row["metadata"], row["parents"]) for row in direct.rows("show s:one")] == [({"run": 7}, ["s:d"])]
     assert "note==1+1" in direct("show s:all").stdout
 
@@ -198,7 +203,7 @@ def test_a_long_listing_is_printed_before_it_has_all_been_read(direct):
             yield entry
 
     with mock.patch.object(DataManager, "search", endless):
-        assert len(direct("ls").stdout.splitlines()) == 1002
+        assert len(direct("list").stdout.splitlines()) == 1002
 
 
 def test_subscriptions_take_flags_or_json(direct):
@@ -281,30 +286,30 @@ def test_the_other_commands_change_what_they_name(served):
     served("monotonic s:d")
     served("close s:d")
     assert one("show s:d", "files", "is_monotonic") == [1, True]
-    assert served.column("state", "ls s:d*") == ["CLOSED"]
+    assert served.column("state", "list s:d*") == ["CLOSED"]
     assert "s:one is in s:d, which is closed" in served("lifetime s:one 30d").stderr
     end = one("show s:one", "expires_at")
     undo = served("erase s:d --recursive").stderr.partition("To undo that: rowtide data ")[2]
     served(undo)
     assert (one("show s:one", "expires_at"), one("show s:d", "expires_at")) == (end, [None])
     served("erase s:d --recursive --now")
-    until(lambda: served.column("did", "ls") == ["s:three", "s:two"])
+    until(lambda: served.column("did", "list") == ["s:three", "s:two"])
 
 
 MISTAKES = {
-    "rse add D --url /d --min-free 1GB": "--min-free is a part of the capacity",
-    "rse add D --url /d --capacity lots": "--capacity: 'lots' is not a size",
-    "rse add D --url /d --attr tier": "--attr: write a key, then =",
-    "rse add D --url /d --attr a=1 --attr a=2": "--attr: a is given two values",
-    "rse add D --url /d --attr a+b=1": "--attr: it has a character that is not allowed there. The key is 'a+b'.",
-    "rse add D --url s3:/bucket": "A store's URL is",
-    "rse add d --url /d": "'d' cannot name a storage element",
+    "rse add D --store-url /d --min-free 1GB": "--min-free is a part of the capacity",
+    "rse add D --store-url /d --capacity lots": "--capacity: 'lots' is not a size",
+    "rse add D --store-url /d --attr tier": "--attr: write a key, then =",
+    "rse add D --store-url /d --attr a=1 --attr a=2": "--attr: a is given two values",
+    "rse add D --store-url /d --attr a+b=1": "--attr: it has a character that is not allowed there. The key is 'a+b'.",
+    "rse add D --store-url s3:/bucket": "A store's URL is",
+    "rse add d --store-url /d": "'d' cannot name a storage element",
     "rse list tier>=1": "at position 6",
     "rse list a|Tier=2": "No storage element matches a|Tier=2. Did you mean A|tier=2?",
     "rule add s:d --copies 2 --rses A|b": "it matches only A. Did you mean A|B?",
     "subscription add x --copies 1 --rses c": "Did you mean C?",
     "quota set admin b 1GB": "Did you mean B?",
-    "ls d": "There is no scope d. Did you mean s:d?",
+    "list d": "There is no scope d. Did you mean s:d?",
     "attach s:d raw.001": "raw.001 needs its scope, since there is no scope raw. Write scope:name.",
     "detach s:d raw.001": "raw.001 needs its scope",
     "dataset add calib.march": "calib.march needs its scope",
@@ -319,8 +324,8 @@ MISTAKES = {
     "upload --rse A --scope s one --lifetime soon": "--lifetime: 'soon' is not a length of time",
     "upload --rse A --scope s one --meta 1=2": "--meta: it has a character",
     "download s:one s:absent": "There is no s:absent",
-    "ls s:d --where run=7": "s:d is a collection",
-    "ls s --where run": "'run' is no condition",
+    "list s:d --where run=7": "s:d is a collection",
+    "list s --where run": "'run' is no condition",
     "rule add s:d --copies 0 --rses A": "--copies: it should be greater than or equal to 1",
     "rule add s:d --copies 3 --rses tier=1": "tier=1 cannot hold 3 copies",
     "rule add s:d --copies 1 --rses A --timeout 5": "--timeout goes with --wait",
@@ -356,9 +361,9 @@ def test_a_mistake_is_one_line_in_the_commands_own_words_and_changes_nothing(dat
     assert not Path("s").exists()
 
     if data.url.startswith("http:"):
-        assert "an absolute path" in data.fails("rse add D --url near")
+        assert "an absolute path" in data.fails("rse add D --store-url near")
     else:
-        data("rse add D --url ./far/../near")
+        data("rse add D --store-url ./far/../near")
         assert data.column("url", "rse list D") == [str(data.folder / "near")]
 
 
@@ -414,13 +419,13 @@ def test_names_are_taken_as_people_give_them(direct):
     assert "Warning" not in direct("rse update A --attr weight=0.5").stderr
 
     direct.db.execute("CREATE USER ana")
-    direct("rule add s:d --copies 1 --rses C --account ana --ignore-quota")
-    assert direct.column("did", "rule list --account ANA") == ["s:d"]
+    direct("rule add s:d --copies 1 --rses C --owner ana --ignore-quota")
+    assert direct.column("did", "rule list --owner ANA") == ["s:d"]
     assert "s:one has no rule of its own" in direct("rule list s:one").stderr
     assert [(row["copies"], row["bytes"]) for row in direct.rows("status")] == [(3, 3074)]
     assert direct.column("state", "show s:d") == ["OPEN"]
-    assert direct("ls s --where Run=7").stderr.endswith("has no key Run. Did you mean run?\n")
-    assert direct("ls s --where run=8").stderr == "Nothing matches.\n"
+    assert direct("list s --where Run=7").stderr.endswith("has no key Run. Did you mean run?\n")
+    assert direct("list s --where run=8").stderr == "Nothing matches.\n"
 
 
 def test_paths_and_times_are_taken_in_any_form(direct, monkeypatch):
@@ -434,7 +439,7 @@ def test_paths_and_times_are_taken_in_any_form(direct, monkeypatch):
     assert "no scope t yet" in direct("subscription add x --scope s --scope t --copies 1 --rses A").stderr
 
     direct("upload --rse A --scope s --dataset d two --name one/within")
-    assert "s/one is the folder of other files" in direct.fails("download s:d --dir=~/in")
+    assert "s/one is the folder of other files" in direct.fails("download s:d --folder=~/in")
     assert [Path("home/in/s", name).read_text() for name in ("two", "one/within")] == ["22", "22"]
 
 
@@ -455,7 +460,7 @@ def test_an_interrupted_upload_or_download_leaves_no_draft(request, site, number
     data = request.getfixturevalue(site)
     big_file()
     interrupt("upload --rse A --scope s big", lambda: list(Path("A/.rowtide/drafts").iterdir()))
-    assert data.rows("ls s:b*") == []
+    assert data.rows("list s:b*") == []
     data("upload --rse A --scope s big")
     interrupt("download s:big", lambda: list(Path("s").glob("*")))
 
@@ -492,7 +497,7 @@ def test_the_help_loads_no_engine():
 def test_a_store_that_has_gone_is_shown_until_it_is_relabelled_and_is_then_healed(direct):
     direct("rule add s:d --copies 2 --rses tier=1 --wait")
     direct.copy("A", "s:two").write_bytes(b"XX")
-    assert "There is another copy at B." in direct.fails("download s:two --rse A --dir out")
+    assert "There is another copy at B." in direct.fails("download s:two --rse A --folder out")
     rmtree(direct.folder / "B")
     remedy = "not there, so it may not be mounted here. If it was emptied, run rowtide data rse update B"
     assert remedy in direct.attempt("check").stderr

@@ -82,7 +82,7 @@ class _Progress:
 
 
 def path_of(given: str | os.PathLike[str]) -> Path:
-    """A shell leaves the ~ in `--dir=~/data` as it is."""
+    """A shell leaves the ~ in `--folder=~/data` as it is."""
     return Path(os.path.expanduser(given))  # noqa: PTH111, since pathlib's raises for a file named ~draft
 
 

@@ -44,7 +44,10 @@ def add(
     context: typer.Context,
     rse: NameArgument,
     url: Annotated[
-        str, typer.Option("--url", metavar="URL", help="A folder, s3://bucket/prefix or webdavs://host/path.")
+        str,
+        typer.Option(
+            "--store-url", metavar="URL", help="A folder, s3://bucket/prefix or webdavs://host/path."
+        ),
     ],
     attributes: AttributesOption = None,
     options: OptionsOption = None,
@@ -83,7 +86,7 @@ def update(
     capacity: Annotated[str | None, typer.Option(metavar="SIZE", help="As in 10TB, or unlimited.")] = None,
     min_free: MinFreeOption = None,
     url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="Where its files and its label now are.")
+        str | None, typer.Option("--store-url", metavar="URL", help="Where its files and its label now are.")
     ] = None,
     options: OptionsOption = None,
     relabel: Annotated[bool, typer.Option("--relabel", help="Accept a store that was emptied.")] = False,

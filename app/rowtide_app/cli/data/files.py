@@ -66,7 +66,7 @@ def download(
     context: typer.Context,
     dids: Annotated[list[str], typer.Argument(metavar="DID", help="Files or collections, with any * and ?.")],
     folder: Annotated[
-        Path, typer.Option("--dir", metavar="FOLDER", help="Each file goes to FOLDER/scope/name.")
+        Path, typer.Option("--folder", metavar="FOLDER", help="Each file goes to FOLDER/scope/name.")
     ] = Path(),
     rse: Annotated[
         str | None, typer.Option(metavar="NAME", help="Read only from here. Default: any good copy")

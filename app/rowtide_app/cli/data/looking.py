@@ -1,4 +1,4 @@
-"""`rowtide data ls` and `show`"""
+"""`rowtide data list` and `show`"""
 
 import re
 from itertools import islice
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(ls)
+    app.command("list")(list_dids)
     app.command()(show)
 
 
-def ls(
+def list_dids(
     context: typer.Context,
     pattern: Annotated[
         str,

@@ -64,7 +64,7 @@ def status(context: typer.Context, format: FormatOption = Format.table) -> None:
         }
     )
     if found.lost_files:
-        say("See: rowtide data ls --where state=lost")
+        say("See: rowtide data list --where state=lost")
     if "STUCK" in found.rules:
         say("See: rowtide data rule list --state stuck")
 

@@ -71,7 +71,7 @@ def add(
     locked: Annotated[bool, typer.Option("--lock", help="It cannot end until an admin unlocks it.")] = False,
     ignore_quota: Annotated[bool, typer.Option("--ignore-quota", help="For admins.")] = False,
     account: Annotated[
-        str | None, typer.Option("--account", metavar="ACCOUNT", help="Whose it is. Default: yours")
+        str | None, typer.Option("--owner", metavar="ACCOUNT", help="Whose it is. Default: yours")
     ] = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = None,
@@ -159,7 +159,7 @@ def list_rules(
     context: typer.Context,
     did: Annotated[str | None, typer.Argument(metavar="DID", help="Only those on this.")] = None,
     account: Annotated[
-        str | None, typer.Option("--account", metavar="ACCOUNT", help="Only this account's.")
+        str | None, typer.Option("--owner", metavar="ACCOUNT", help="Only this account's.")
     ] = None,
     state: Annotated[
         Literal["OK", "REPLICATING", "STUCK", "SUSPENDED", "REMOVING"] | None,

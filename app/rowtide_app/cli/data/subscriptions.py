@@ -103,7 +103,7 @@ def add(
     name: NameArgument,
     wanted: Wanted,
     account: Annotated[
-        str | None, typer.Option("--account", metavar="ACCOUNT", help="Whose its rules are. Default: yours")
+        str | None, typer.Option("--owner", metavar="ACCOUNT", help="Whose its rules are. Default: yours")
     ] = None,
     priority: Annotated[int, typer.Option(metavar="N", help="From 1, which is applied first, to 5.")] = 3,
     comment: CommentOption = None,
