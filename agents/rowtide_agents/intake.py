@@ -21,7 +21,9 @@ _ENDS_WAIT_SECONDS = 2
 
 
 class Intake:
-    def __init__(self, engine: Engine, reader: Reader, agent: Hosted, task: int) -> None:
+    def __init__(
+        self, engine: Engine, reader: Reader, agent: Hosted, task: int, *, rests: bool = True
+    ) -> None:
         self.ticked = False
         """Whether the last `wait` ended at a tick."""
         self._engine = engine
@@ -30,6 +32,7 @@ class Intake:
         self._tick_seconds = agent.tick_seconds or math.inf
         self._next_tick = 0.0 if agent.tick_seconds else math.inf
         self._agent = agent
+        self._rests = rests
         self._has_worked = False
         self._rested_at = 0.0
         """A task rests only once it has caught up."""
@@ -71,7 +74,7 @@ class Intake:
         if batches:
             self._has_worked |= any(len(batch.append_times) for batch in batches)
         elif self._has_worked:
-            if not self._behind:
+            if self._rests and not self._behind:
                 self._rested_at = time.monotonic() + self._agent.rest_seconds
             self._has_worked, self._behind = False, set()
         return batches

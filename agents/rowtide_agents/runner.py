@@ -49,7 +49,11 @@ class Task:
         turns: Turns | None = None,
         on_commit: Callable[[int], None] = lambda state_bytes: None,
         vouchers: Vouchers | None = None,
+        *,
+        hurried: bool = False,
     ) -> None:
+        """A `hurried` one takes no rest between steps, since its worker is waiting to stop."""
+        self._hurried = hurried
         self._engine = engine
         self._agent = agent
         self._number = number
@@ -85,7 +89,7 @@ class Task:
         ):
             # Whoever fenced this task to stop it has said so in the catalog first.
             await self._engine.catalog.refresh()
-            intake = Intake(self._engine, reader, self._agent, self._number)
+            intake = Intake(self._engine, reader, self._agent, self._number, rests=not self._hurried)
             self._commit_by = 0.0
             agent = self._agent
             export = (

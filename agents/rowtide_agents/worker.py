@@ -204,7 +204,7 @@ class Worker:
             else:
                 # It keeps its pace from one try to the next, and even making it may fail.
                 parts = agent, partition.number, self._turns, on_commit, self._vouchers
-                task = cache(partial(Task, self._engine, *parts))
+                task = cache(partial(Task, self._engine, *parts, hurried=self._hurried))
                 await self._retry(lambda: task().run(), agent, partition, membership)
 
     async def _retry(

@@ -11,9 +11,12 @@ import pyarrow.csv
 import pytest
 
 import rowtide
-from tests.cli.commands import DATA, Rowtide
+from tests.cli.commands import DATA
+from tests.forking import COMMAND, Forked
 from tests.support import require
 
+SOON_MISSED = f"import rowtide.log.kafka.membership as kafka; kafka._SESSION_MS = 6000; {COMMAND}"
+"""The least that a broker allows."""
 JOBS = """
 CREATE TABLE jobs (job_id BIGINT PRIMARY KEY, site TEXT, vo TEXT, user_name TEXT, state TEXT,
                    run_seconds BIGINT, changed_at TIMESTAMPTZ) WITH (event_time = 'changed_at')
@@ -31,13 +34,13 @@ class Workers(ExitStack):
 
     def __init__(self, url, folder):
         super().__init__()
-        self._command, self._folder, self._processes = Rowtide(url), folder, {}
+        self._url, self._folder, self._processes = url, folder, {}
         self.callback(lambda: [*map(self.kill, list(self._processes))])
 
     def start(self, number):
         environment = os.environ | {"ROWTIDE_CACHE_DIR": str(self._folder / str(number))}
         quiet = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
-        self._processes[number] = self._command.start("worker", env=environment, stderr=None, **quiet)
+        self._processes[number] = Forked(SOON_MISSED, "--url", self._url, "worker", env=environment, **quiet)
 
     def signal(self, number, sent):
         self._processes[number].send_signal(sent)
