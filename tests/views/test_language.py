@@ -106,6 +106,8 @@ async def test_nothing_in_a_statement_is_passed_over(db, create):
         'ALTER TABLE jobs ADD COLUMN c DECIMAL("", 2)': "Syntax error",
         "CREATE TABLE t (n IN INT)": "is not supported",
         "GRANT SELECT ON main.* TO public": "write ON DATABASE name",
+        "SELECT id, JOIN jobs USING (id)": "a JOIN needs a FROM",
+        "FROM jobs a, JOIN jobs b USING (id)": "near a table's name",
         "SHOW TABLES FROM": "Write SHOW",
         "SHOW SINK": "Did you mean SINKS?",
     }.items():

@@ -25,15 +25,21 @@ from rowtide_schemas import builtin
 class QuarantineSettings(FromEnvironment):
     model_config = SettingsConfigDict(env_prefix="ROWTIDE_QUARANTINE_")
 
-    failures: int = Field(default=4, ge=1)
-    out_of: int = Field(default=5, ge=1, le=1000)
-    source: str = builtin.JOBS
-    table: str = "quarantine"
-    node_column: str = "host"
-    state_column: str = "state"
-    time_column: str = "ended_at"
-    failed_states: str = "failed,lost"
-    good_states: str = "succeeded"
+    failures: int = Field(4, ge=1, description="How many of its last jobs must fail to quarantine a node.")
+    out_of: int = Field(
+        5, ge=1, le=1000, description="How many finished jobs count. A change applies from each node's next."
+    )
+    source: str = Field(builtin.JOBS, description="The table of jobs.")
+    table: str = Field("quarantine", description="The table of verdicts, and the app's id.")
+    node_column: str = Field("host", description="The source's column that names the node.")
+    state_column: str = Field("state", description="The source's column that has the job's state.")
+    time_column: str = Field(
+        "ended_at", description="When the job ended. NULL, or a future time, counts as the tuple's arrival."
+    )
+    failed_states: str = Field("failed,lost", description="The states of a failed job, with commas.")
+    good_states: str = Field(
+        "succeeded", description="The states of a good job, with commas. Jobs in any other state are ignored."
+    )
 
 
 class Run(NamedTuple):

@@ -124,6 +124,7 @@ def _translated(error: Exception, known_columns: Iterable[str]) -> NotFound | Qu
     text = str(error)
     # What follows the first line quotes the rewritten SQL, which the user did not write.
     message = re.sub(r"^([A-Za-z ]+ Error: )+", "", text.partition("\n")[0])
+    message = re.sub(r'(?<=near )"rowtide_scan_\d+"', "a table's name", message)
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.match(text):
         return OutOfMemory(f"The query ran out of memory: {message}")
     if _ABORTED.match(text):

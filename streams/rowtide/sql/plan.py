@@ -115,6 +115,8 @@ def plan_query(
     require_query(tree, kind)
     if writing := tree.find(exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Into, exp.Command, exp.Copy):
         raise QueryError(f"A query only reads, so it cannot hold {writing.key.upper()}.")
+    if any(each.args.get("joins") and not each.args.get("from_") for each in tree.find_all(exp.Select)):
+        raise QueryError("Syntax error: a JOIN needs a FROM before it.")
     tree = without_windows(tree, partial(_schema, access, database), PSEUDO_COLUMNS)
     mentions: list[tuple[exp.Table, Scan]] = []
     for node in tree.find_all(exp.Table):
