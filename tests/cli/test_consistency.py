@@ -36,7 +36,7 @@ def test_every_command_option_and_argument_has_a_sentence_of_help():
 def test_help_names_each_value_and_shows_no_python_type():
     def is_untidy(path, command):
         text = command.get_help(command.make_context(path, [], resilient_parsing=True))
-        return re.search(r"--[\w-]+ <(str|int|float|path|list)|\.\.\.[]}]\.\.\.|\[\[", text)
+        return re.search(r"<(str|int|float|path|list)|\.\.\.[]}]\.\.\.|\[\[", text)
 
     assert [(path, found[0]) for path, command in commands() if (found := is_untidy(path, command))] == []
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperArgument, TyperGroup
 
 import rowtide
 from rowtide.errors import SettingsError
@@ -67,8 +68,20 @@ class UsageError(typer.TyperException):
     """Options that are malformed, are missing, or do not go together."""
 
 
+class _Group(TyperGroup):
+    """Typer has no setting that keeps an argument's Python type out of the help."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for each in (each for command in self.commands.values() for each in command.params):
+            if isinstance(each, TyperArgument):
+                each.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
+
+
 def group(help: str) -> typer.Typer:
-    return typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, help=help)
+    return typer.Typer(
+        cls=_Group, add_completion=False, no_args_is_help=True, rich_markup_mode=None, help=help
+    )
 
 
 def duration(flag: str, text: str) -> timedelta:

@@ -23,7 +23,10 @@ class Activity(StrEnum):
 
 
 ActivityArgument = Annotated[
-    Activity, typer.Argument(case_sensitive=False, help="Reading logs, or charging jobs.")
+    Activity,
+    typer.Argument(
+        case_sensitive=False, help="Either collection (reading logs) or charging (charging jobs)."
+    ),
 ]
 _MEANWHILE = {
     Activity.collection: "Logs are not read, and reading goes on from where it stopped.",
