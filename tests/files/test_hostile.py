@@ -103,3 +103,28 @@ def test_the_bookmarks_of_a_later_release_are_refused():
     Path("a.csv").write_text("id\n1\n")
     with pytest.raises(rowtide.FormatTooNew, match="has format 2"):
         followed("a.csv", position="2")
+
+
+@pytest.mark.parametrize("codec", ["null", "deflate", "bzip2", "xz", "snappy"])
+def test_an_avro_block_is_unpacked_only_as_far_as_the_limit(monkeypatch, codec):
+    def packed(length):
+        schema = {"type": "record", "name": "r", "fields": [{"name": "a", "type": "string"}]}
+        return written(lambda file: fastavro.writer(file, schema, [{"a": "x" * length}] * 2, codec))
+
+    def lengths(content):
+        with InputFile(io.BytesIO(content)) as file:
+            return [len(row["a"]) for batch in file.batches() for row in batch.rows]
+
+    monkeypatch.setattr("rowtide_connectors.files.avro_blocks._MOST_BYTES", 2**23)
+    assert lengths(packed(20_001)) == [20_001] * 2
+    with pytest.raises(rowtide.InputError, match="a block of over 8 MB"):
+        lengths(packed(2**23))
+
+
+def test_an_avro_block_may_be_packed_with_zstandard():
+    schema = {"type": "record", "name": "r", "fields": [{"name": "a", "type": "long"}]}
+    empty = written(lambda file: fastavro.writer(file, schema, []))
+    block = pa.compress(b"\x0e", "zstd", asbytes=True)
+    content = empty.replace(b"\x08null", b"\x12zstandard") + bytes([2, 2 * len(block)]) + block + empty[-16:]
+    with InputFile(io.BytesIO(content)) as file:
+        assert [row for batch in file.batches() for row in batch.rows] == [{"a": 7}]

@@ -1,5 +1,6 @@
 """Parquet and Avro container files, which declare their columns' types."""
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from rowtide.errors import InputError, SchemaError
 from rowtide.inputs import InputBatch
 from rowtide.predicates import EVERYTHING, Predicate
+from rowtide_connectors.files.avro_blocks import avro_blocks
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.parquet_groups import groups_that_may_match
 from rowtide_connectors.files.plain import Columns
@@ -46,22 +48,20 @@ def read_parquet(
 
 
 def read_avro(content: Content) -> Iterator[InputBatch]:
-    with _open_avro(content) as (blocks, stream):
+    with _open_avro(content) as (header, stream):
+        schema = fastavro.parse_schema(json.loads(header.metadata["avro.schema"]))
         rows: list[Any] = []
-        first, size, end = 1, 0, stream.tell()
-        for block in blocks:
-            end = stream.tell()
-            for row in block:
-                rows.append(row)
-                size += len(block.bytes_.getbuffer()) // block.num_records
+        first, size = 1, 0
+        for count, block in avro_blocks(content.name, stream, header.codec):
+            unread = io.BytesIO(block)
+            for _ in range(count):
+                rows.append(fastavro.schemaless_reader(unread, schema))
+                size += len(block) // count
                 if size >= _BATCH_BYTES or len(rows) >= _MOST_ROWS:
                     yield InputBatch(rows, range(first, first + len(rows)), f"{content.name} row")
                     rows, first, size = [], first + len(rows), 0
-            if block.bytes_.read(1):
+            if unread.read(1):
                 raise ValueError("a block holds more than its count of rows")
-        # fastavro takes a file that ends inside a block's row count for a whole one.
-        if stream.tell() > end:
-            raise EOFError
         yield InputBatch(rows, range(first, first + len(rows)), f"{content.name} row")
 
 
