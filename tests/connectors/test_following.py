@@ -95,7 +95,8 @@ async def test_files_as_they_are_saved_give_what_publish_does(db, engine, folder
     for number, (name, (text, encoding)) in enumerate(SAVED.items()):
         append(folder / name, text.encode(encoding or "utf-8"))
         age(folder / name)
-        await follow(db, folder / f"{name}*", f", encoding = '{encoding}'" * bool(encoding), f"s{number}")
+        options = ", finished_after = 60" + f", encoding = '{encoding}'" * bool(encoding)
+        await follow(db, folder / f"{name}*", options, f"s{number}")
         with InputFile(str(folder / name), FileOptions(encoding=encoding)) as file:
             columns = ", ".join(f'"{each.name}" {each.sql_type}' for each in infer_columns([file]))
             await db.execute(f"CREATE TABLE p{number} ({columns})")
@@ -173,3 +174,35 @@ async def test_a_file_that_cannot_give_rows_is_not_taken_for_lines(db, engine, f
     await catch_up(engine)
     assert await rows(db, "FROM s") == []
     assert ["not UTF-8 text" in reason for reason in (await suspended(db)).values()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "start", "rest"),
+    [
+        ("a.csv", "utf-8", "id,n\n1,5\n2,12", "34\n"),
+        ("a.csv", "utf-16-le", "id,n\n1,5\n2,12", "34\n"),
+        ("a.jsonl", "utf-8", '{"id": 1, "n": 5}\n{"id": 2, "n": 12', "34}"),
+    ],
+)
+async def test_a_row_whose_writer_pauses_is_published_whole(db, engine, folder, name, encoding, start, rest):
+    await db.execute("CREATE TABLE s (id INT, n INT)")
+    await follow(db, folder, f", encoding = '{encoding}'")
+    for piece in (start, rest):
+        assert await rows(db, "FROM s WHERE id = 2") == []
+        append(folder / name, piece.encode(encoding))
+        age(folder / name)
+        await catch_up(engine)
+        await catch_up(engine)
+    assert await rows(db, "FROM s") == [(1, 5), (2, 1234)]
+    assert await rows(db, "SELECT reason LIKE '%no line end%' FROM suspense(s)") == [(True,)]
+
+
+async def test_a_last_row_with_no_line_end_is_taken_once_finished_after_is_given(db, engine, folder):
+    append(folder / "a.csv", b"id\n1\n2")
+    age(folder / "a.csv")
+    await follow(db, folder)
+    await catch_up(engine)
+    assert (await rows(db, "FROM s"), list(await suspended(db))) == ([(1,)], [("a.csv", 3)])
+    await db.execute("ALTER SOURCE s SET (finished_after = 60)")
+    await catch_up(engine)
+    assert await rows(db, "FROM s") == [(1,), (2,)]

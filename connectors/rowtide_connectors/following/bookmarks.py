@@ -30,10 +30,14 @@ class Bookmark(NamedTuple):
     """Digests of the first line, and of the first and the last bytes before the offset."""
     stamp: list[int] | None = None
     """The file's, when there was no more to read."""
+    is_held: bool = False
+    """Whether what follows may be cut short, and suspense has been told."""
 
     def at(self, file: Opened, offset: int, taken: int, last_bytes: bytes) -> Self:
         prints = [_first_line(file), file.start[: min(offset, PRINT_BYTES)], last_bytes[-PRINT_BYTES:]]
-        return self._replace(offset=offset, taken=taken, prints=list(map(digest, prints)), stamp=None)
+        return self._replace(
+            offset=offset, taken=taken, prints=list(map(digest, prints)), stamp=None, is_held=False
+        )
 
     def is_in(self, file: Opened) -> bool:
         """Whether the file holds what has been read. An inode alone is used again, and lost in a copy."""
@@ -78,6 +82,11 @@ class Bookmarks:
         """Make the files of which nothing has been taken due again, though they have not changed."""
         for name, bookmark in self._all.items():
             if not bookmark.offset:
+                self[name] = bookmark._replace(stamp=None)
+
+    def reconsider_held(self) -> None:
+        for name, bookmark in self._all.items():
+            if bookmark.is_held:
                 self[name] = bookmark._replace(stamp=None)
 
     def assign(self, files: Sequence[Found], patience_seconds: float) -> list[tuple[Found, str]]:

@@ -5,19 +5,30 @@ from contextlib import ExitStack
 
 from rowtide.connectors import ConnectorError, Shape
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch
+from rowtide.inputs import InputBatch, Unreadable
 from rowtide_connectors.files import InputFile, infer_columns
 from rowtide_connectors.files.survey import Survey
 from rowtide_connectors.following.follower import Tail
 from rowtide_connectors.following.listing import Found, is_one_file
 from rowtide_connectors.following.opened import Damaged, Moved, Opened, opened
 from rowtide_connectors.following.options import FollowingOptions, stopping_the_source, worded
-from rowtide_connectors.following.parsing import LINE_COLUMNS, WHOLE, TextParser, format_of, is_wide
+from rowtide_connectors.following.parsing import (
+    LINE_COLUMNS,
+    WHOLE,
+    TextParser,
+    ends_in_mid_row,
+    format_of,
+    is_wide,
+)
 from rowtide_connectors.following.reading import from_the_start, text_batches, whole_batches
 from rowtide_connectors.following.table import Table
 
 _FILES_SAMPLED = 20
 _SURVEYS_KEPT = 100
+_HELD = (
+    "the file has no line end after its last row, which may be cut short; what is unread is published once "
+    "that line ends, or if the source is given the option finished_after"
+)
 
 
 class Intake:
@@ -58,9 +69,24 @@ class Intake:
         if table.refresh():
             yield table.shape()
         format_ = self._format(file)
-        is_dropped_off = format_ != "lines" and not is_one_file(self._options.path)
+        is_dropped_off = format_ == WHOLE or (format_ != "lines" and not is_one_file(self._options.path))
         is_quiet = file.found.quiet_seconds >= self._options.finished_after
-        is_finished = file.is_packed or (is_quiet and (file.found.is_rotated or is_dropped_off))
+        is_at_rest = is_quiet and (file.found.is_rotated or is_dropped_off)
+        # A writer may pause for any time, and a row that has been published cannot be taken back.
+        is_cut = ends_in_mid_row(file, format_, self._reading)
+        is_held = is_at_rest and is_cut and not (file.found.is_rotated or self._options.trusts_quiet)
+        is_finished = file.is_packed or (is_at_rest and not is_held)
+        if format_ != WHOLE or is_finished or not is_cut:
+            yield from self._rows(tail, format_, is_finished=is_finished)
+        if is_held:
+            was_held, tail.bookmark = tail.bookmark.is_held, tail.bookmark._replace(is_held=True)
+            tail.rest()
+            if not was_held:
+                unread = Unreadable(tail.bookmark.taken + 1, b"", _HELD)
+                yield InputBatch([], [], f"{file.found.path} line", [unread])
+
+    def _rows(self, tail: Tail, format_: str, *, is_finished: bool) -> Iterator[Shape | InputBatch]:
+        file, table = tail.file, self._table
         by_lines = text_batches(tail, TextParser(file, format_, self._reading), is_finished=is_finished)
         if format_ == "lines":
             yield from map(table.chosen_of_lines, by_lines)

@@ -32,8 +32,16 @@ class FollowingOptions(Options, frozen=True):
     decimal: str | None = Field(None, description="`point` or `comma`, for numbers such as 1.234.")
     element: str | None = Field(None, description="The XML element that is a row.")
     finished_after: Seconds = Field(
-        60, ge=0, description="How long a file must be unchanged to count as finished."
+        60,
+        ge=0,
+        description="How long a file must be unchanged to count as finished. "
+        "Only if this is given does a last row need no line end.",
     )
+
+    @property
+    def trusts_quiet(self) -> bool:
+        """Whether the user has said how long a writer may pause."""
+        return "finished_after" in self.model_fields_set
 
     def of_files(self) -> FileOptions:
         format_ = None if self.format == "lines" else self.format

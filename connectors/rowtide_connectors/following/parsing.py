@@ -53,6 +53,16 @@ def format_of(file: Opened, options: FileOptions, otherwise: str | None) -> str:
     return named or ("jsonl" if _OBJECT.match(file.start) else otherwise or "lines")
 
 
+def ends_in_mid_row(file: Opened, format_: str, options: FileOptions) -> bool:
+    """Whether more could be written to its last row. Other formats show by themselves that they are cut."""
+    if format_ == WHOLE and is_wide(options):
+        format_ = options.format or format_named(file.found.path.name) or "csv"
+    if format_ not in ("csv", "tsv", "jsonl") or file.is_packed:
+        return False
+    end = file.read(max(0, file.size - 4), 4).rstrip(b"\0")
+    return not (end.endswith((b"\n", b"\r")) or (format_ == "jsonl" and end.rstrip().endswith(b"}")))
+
+
 class TextParser:
     def __init__(self, file: Opened, format_: str, options: FileOptions) -> None:
         self._name, self._start = str(file.found.path), file.start

@@ -64,6 +64,8 @@ class FileSource(Source):
             self.discover()
         yield self._table.shape()
         follower = Follower(self.options.path, self.context.notes(), self.options.finished_after)
+        if self.options.trusts_quiet:
+            follower.bookmarks.reconsider_held()
         while True:
             try:
                 for found, name in follower.due():
