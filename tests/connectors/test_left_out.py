@@ -114,3 +114,17 @@ async def test_a_push_sends_no_key_that_its_filter_has_always_left_out(site):
     assert await hub.rows("item", "id") == [(4,), (5,)]
     assert await keys_known_to(hub) == [1, 2, 3, 4, 5]
     assert await faults(a.db, "up") == {"copied": 2}
+
+
+@on("mysql", "sqlite")
+@pytest.mark.parametrize("option", ["person.exclude = 'pi*'", "\"*\".exclude = 'pin'"])
+async def test_a_renamed_column_that_a_pattern_left_out_stays_out(db, engine, database, option):
+    database.run(*(f"CREATE TABLE {name} (id INT PRIMARY KEY, pin TEXT)" for name in ("person", "card")))
+    database.run("INSERT INTO person VALUES (1, 'x')")
+    await db.execute(f"CREATE SOURCE s WITH ({database.options}, {option})")
+    database.run("ALTER TABLE person RENAME COLUMN pin TO old")
+    with pytest.raises(rowtide.Error, match=r"pin.*person\.old"):
+        await catch_up(engine)
+    await db.execute("ALTER SOURCE s SET (person.exclude = 'old')")
+    await catch_up(engine)
+    assert await rows(db, "FROM person") == [(1,)]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
 
-from rowtide.connectors import Commit, ConnectorError, Event, Gathered
+from rowtide.connectors import Commit, ConnectorError, Event, Gathered, Present
 from rowtide_connectors.mysql.applying import Applier
 from rowtide_connectors.mysql.binlog import RESET, Binlog
 from rowtide_connectors.mysql.charsets import Charsets
@@ -55,11 +55,12 @@ class Follower:
     def _copy(self) -> Iterator[Event]:
         began, cascaded = time.monotonic(), list(map(Name._make, self._position.cascaded))
         self._copies.discard(cascaded)
-        # After a crash, a snapshot that was begun must come before any more of its table's changes.
-        yield from self._commit()
         for name in sorted(self._copies.waiting):
-            yield from self._copies.snapshot(name)
+            # After a crash, a snapshot that was begun must come before any more of its table's changes.
             yield from self._commit()
+            yield from self._copies.snapshot(name)
+        yield Present([table.shape.name for table in self._copies.followed.values()])
+        yield from self._commit()
         if cascaded:
             ended, self._copy_at = time.monotonic(), None
             self._rested_at = ended + (ended - began) * _REST_FOR_EACH_SECOND

@@ -1,10 +1,9 @@
 """Which tables the stream can keep up to date, and which need a snapshot first."""
 
-import logging
 import time
 from collections.abc import Iterator
 
-from rowtide.connectors import ConnectorError, Shape
+from rowtide.connectors import ConnectorError, Present, Shape
 from rowtide_connectors.postgres.connections import Connection, first
 from rowtide_connectors.postgres.position import Copy
 from rowtide_connectors.postgres.tables import Catalog, Table
@@ -12,8 +11,6 @@ from rowtide_connectors.postgres.tables import Catalog, Table
 _REVIEW_SECONDS = 1
 _REST_FOR_EACH_SECOND_OF_REVIEW = 50
 _HOLDER = "SELECT 1 FROM pg_locks WHERE locktype = 'transactionid' AND transactionid::text = %s AND granted"
-
-logger = logging.getLogger(__name__)
 
 
 class Copies:
@@ -40,15 +37,13 @@ class Copies:
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
 
-    def review(self) -> Iterator[Shape]:
+    def review(self) -> Iterator[Shape | Present]:
         started = time.monotonic()
         tables = self._catalog.tables(self._connection)
         rest = _REST_FOR_EACH_SECOND_OF_REVIEW * (time.monotonic() - started)
         self._due_at = started + min(max(_REVIEW_SECONDS, rest), 30)
+        yield Present(tables.keys())
         for name in self.current.keys() - tables.keys():
-            logger.warning(
-                "Source %s no longer finds %s. Its rows stay as they were.", self._catalog.context.name, name
-            )
             del self.current[name]
         before, self.tables = self.tables, tables
         self.by_leaf = {leaf.oid: table for table in tables.values() for leaf in table.leaves}
@@ -62,7 +57,7 @@ class Copies:
                 else:
                     del self.current[name]
 
-    def review_after(self, transaction: int) -> Iterator[Shape]:
+    def review_after(self, transaction: int) -> Iterator[Shape | Present]:
         """A transaction is in the stream a moment before others can see what it did."""
         while first(self._connection, _HOLDER, str(transaction)):
             time.sleep(0.01)

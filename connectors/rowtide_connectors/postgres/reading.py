@@ -81,7 +81,10 @@ class Reading:
     def _require_unbroken(self, start: Position) -> None:
         slot = server.usable_slot(self._connection, self._name)
         if start.system != self._system:
-            reason = "This is not the PostgreSQL server that the source has been reading"
+            reason = (
+                "This is not the PostgreSQL server that the source has been reading "
+                f"(if that still has the slot {self._name}, drop it there)"
+            )
         elif slot is None:
             reason = f"The slot {self._name} is gone, or has lost its WAL to max_slot_wal_keep_size"
         elif not publication.exists(self._connection, self._name):

@@ -61,6 +61,9 @@ class PostgresSource(DatabaseSource):
         server.drop_slots(self._connection, self._name)
         publication.drop(self._connection, self._name)
 
+    def clearing_by_hand(self) -> str:
+        return f"run SELECT pg_drop_replication_slot('{self._name}') and DROP PUBLICATION {self._name} there"
+
     def read(self, position: str | None) -> Iterator[Event]:
         events = Reading(self._connection, self._url, self._catalog, position).events()
         return self._opened.enter_context(closing(events))

@@ -10,6 +10,7 @@ from rowtide.connectors import (
     ConnectorError,
     Context,
     Event,
+    Present,
     Shape,
 )
 from rowtide.connectors.choice import is_listed
@@ -75,6 +76,9 @@ class SQLiteSource(DatabaseSource):
     def detach(self) -> None:
         shadows.arrange(self._database, self.context.id, [])
 
+    def clearing_by_hand(self) -> str:
+        return "drop this source's triggers and tables there, whose names begin with _rowtide_"
+
     def read(self, position: str | None) -> Iterator[Event]:
         self._position = Position.parse(position)
         while True:
@@ -137,7 +141,8 @@ class SQLiteSource(DatabaseSource):
         self._describe()
         if not self._captures:
             raise ConnectorError(f"{self._path} has none of the source's tables. Put the right file back.")
-        shadows.arrange(database, self.context.id, self._captures.values(), self.context.require_not_dropped)
+        yield Present(list(self._captures))
+        shadows.arrange(database, self.context.id, self._captures.values(), self.context.require_in_force)
         churn = database.value("PRAGMA schema_version") - database.value(
             "SELECT count(sql) FROM sqlite_master"
         )

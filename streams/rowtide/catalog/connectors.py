@@ -42,6 +42,10 @@ class Connector(NamedTuple):
     """The id of each table that a source fills, by its name in the other system."""
     copied: Mapping[str, Sequence[str]] = {}
     """By the same names, the columns that are a database's."""
+    left_out: Mapping[str, Sequence[str]] = {}
+    """By the same names, a database's columns that the options leave out, in its own words."""
+    missing: Sequence[str] = ()
+    """Those of its tables that the other system no longer has."""
     state: Literal["creating", "ready", "dropping"] = "creating"
     paused: bool = False
     epoch: int = 0
@@ -65,7 +69,8 @@ class Connector(NamedTuple):
 
     def is_set_as(self, other: Self) -> bool:
         """Whether they differ only in what a source notes as it runs."""
-        return self._replace(feeds=other.feeds, copied=other.copied) == other
+        noted = {name: getattr(other, name) for name in ("feeds", "copied", "left_out", "missing")}
+        return self._replace(**noted) == other
 
     @property
     def origin(self) -> str:
@@ -255,11 +260,18 @@ class ConnectorEntries:
         await self._journal.change(write)
 
     async def add_feed(
-        self, connector: Connector, outside: str, table: Table, copied: Sequence[str] = ()
+        self,
+        connector: Connector,
+        outside: str,
+        table: Table,
+        copied: Sequence[str] = (),
+        left_out: Sequence[str] = (),
     ) -> None:
         def added(now: Connector) -> Connector:
             return now._replace(
-                feeds={**now.feeds, outside: table.id}, copied={**now.copied, outside: list(copied)}
+                feeds={**now.feeds, outside: table.id},
+                copied={**now.copied, outside: list(copied)},
+                left_out={**now.left_out, outside: list(left_out)},
             )
 
         def write(draft: Draft) -> None:

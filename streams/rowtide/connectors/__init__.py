@@ -1,7 +1,7 @@
 """What a connector is written with. The rest of this package runs connectors, and is not for them."""
 
 from rowtide.connectors.context import Context
-from rowtide.connectors.events import Changes, Commit, Event, Input, Kept, Op, Shape, Truncate
+from rowtide.connectors.events import Changes, Commit, Event, Input, Kept, Op, Present, Shape, Truncate
 from rowtide.connectors.foreign import Foreign, Found, Request
 from rowtide.connectors.gathering import Gathered
 from rowtide.connectors.natives import native_type, with_native_type
@@ -27,6 +27,7 @@ __all__ = [
     "Op",
     "Options",
     "Outage",
+    "Present",
     "Request",
     "RowRefused",
     "Secret",

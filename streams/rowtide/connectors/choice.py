@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -82,17 +82,15 @@ class Choice:
             if setting in ("columns", "exclude"):
                 require_listed(option, "column", value, self._columns_of(pattern))
 
-    def excluded_unseen(self, table: str | None) -> Iterator[tuple[str, str]]:
-        """The options and names that leave out tables, or this table's columns, and have not come up."""
-        for option, value in self._options.items():
-            pattern, _, setting = option.rpartition(".")
-            if (setting == "exclude" and _matches(table, pattern)) if table else option == "exclude_tables":
-                seen = {name.lower() for name in (self._columns_of(pattern) if table else self._tables)}
-                yield from (
-                    (option, name)
-                    for name in _patterns(value)
-                    if "*" not in name and name.lower() not in seen
-                )
+    def left_out(self, table: str) -> list[str]:
+        """Those of its columns that have come up, and are not chosen."""
+        return [name for name in sorted(self._columns.get(table, ())) if not self.has_column(table, name)]
+
+    def excluded_unseen(self) -> list[str]:
+        """The tables that are left out by their own names, and have not come up."""
+        seen = {name.lower() for name in self._tables}
+        names = _patterns(self._options.get("exclude_tables", ""))
+        return [name for name in names if "*" not in name and name.lower() not in seen]
 
     def _columns_of(self, pattern: str) -> set[str]:
         return {name for table, names in self._columns.items() if _matches(table, pattern) for name in names}

@@ -73,11 +73,17 @@ class Context:
         return self.run(load_notes(self.engine.log, self.connector))
 
     def require_not_dropped(self) -> None:
-        """`read` goes on for a moment after DROP, and must not put back what `detach` has removed."""
+        """A DROP may overtake a call, which must not leave behind what `detach` would have removed."""
         self.run(self.engine.catalog.refresh())
         now = self.engine.catalog.connectors.find(self.name)
         if not now or now.id != self.id or now.state == "dropping":
             raise Outage(f"{self.name} has been dropped.")
+
+    def require_in_force(self) -> None:
+        """`read` goes on for a moment after DROP or ALTER, and must not put back what `detach` removed."""
+        self.run(self.engine.catalog.refresh())
+        if not self.engine.catalog.connectors.is_in_force(self.connector):
+            raise Outage(f"{self.name} has been dropped or altered.")
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine on the engine's loop, from the connector's thread."""

@@ -103,6 +103,12 @@ class Truncate(NamedTuple):
     table: str
 
 
+class Present(NamedTuple):
+    """All the chosen tables that the other system has now. Give it at the start, and when they change."""
+
+    tables: Collection[str]
+
+
 class Commit(NamedTuple):
     """Ends one or more whole transactions. After a restart, `read` is given the last that was kept."""
 
@@ -124,4 +130,4 @@ class Input(NamedTuple):
     """Changes to `context.notes()`, kept with the position. None removes one."""
 
 
-Event: TypeAlias = Shape | Changes[Any] | Truncate | Commit | Input
+Event: TypeAlias = Shape | Changes[Any] | Truncate | Present | Commit | Input

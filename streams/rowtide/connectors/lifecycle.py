@@ -63,6 +63,8 @@ async def _provide(engine: Engine, layouts: Sequence[Layout]) -> dict[str, Any]:
     return {
         "feeds": {layout.outside: (await provide_table(engine, layout)).id for layout in layouts},
         "copied": {layout.outside: layout.copied for layout in layouts},
+        "left_out": {layout.outside: layout.left_out for layout in layouts},
+        "missing": [],
     }
 
 
@@ -102,6 +104,7 @@ def _expiry_warning(table: Table) -> str:
 async def alter(engine: Engine, before: Connector, action: str, given: Mapping[str, Any]) -> list[str]:
     """Returns warnings."""
     require_ready(before)
+    destination = None
     if action == "PAUSE":
         changes: dict[str, Any] = {"paused": True}
     elif action == "RESUME":
@@ -112,6 +115,8 @@ async def alter(engine: Engine, before: Connector, action: str, given: Mapping[s
             raise QueryError(f"The option {name} cannot change. Drop the {before.role} and create another.")
         after = before._replace(options=set_options({**before.options, **given}))
         changes = {"options": after.options}
+        if after.role == "source" and "url" in given and not before.shares_with_original:
+            destination = await _destination(engine, after)
         takes_other_tables = any(map(is_choice, given)) or after.is_standby > before.is_standby
         if action == "RESET" or (after.role == "source" and takes_other_tables):
             changes |= await _fresh_start(engine, after, is_asked=action == "RESET")
@@ -120,7 +125,29 @@ async def alter(engine: Engine, before: Connector, action: str, given: Mapping[s
             await require_no_loop(engine, after)
     await engine.catalog.connectors.update(before, **changes)
     await _fence(engine, before)
-    return list(abandoned(engine.catalog, before, changes.get("feeds", before.feeds)))
+    warnings = await _leave(engine, before, *destination) if destination else []
+    return [*warnings, *abandoned(engine.catalog, before, changes.get("feeds", before.feeds))]
+
+
+async def _destination(engine: Engine, source: Connector) -> tuple[str | None, str] | None:
+    """Where it leads, and how to clear up by hand. None if it keeps nothing in the other system."""
+    async with running_source(engine, source) as thread:
+        by_hand = thread.plugin.clearing_by_hand()
+        return (await thread.call(thread.plugin.locate, ""), by_hand) if by_hand else None
+
+
+async def _leave(engine: Engine, before: Connector, destination: str | None, by_hand: str) -> list[str]:
+    """A database that it no longer reads would keep changes for it for ever. Returns warnings."""
+    try:
+        async with running_source(engine, before) as old:
+            if await old.call(old.plugin.locate, "") != destination:
+                await old.call(old.plugin.detach)
+    except Error as error:
+        return [
+            f"The {before} cannot clear up at its old url. If that is another database, it keeps changes "
+            f"for ever, unless you {by_hand}. {error}"
+        ]
+    return []
 
 
 async def promote(engine: Engine, standby: Connector) -> str:

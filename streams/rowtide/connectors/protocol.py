@@ -96,6 +96,10 @@ class Source(Plugin, ABC):
     def attach(self, shapes: Sequence[Shape]) -> None:
         """On CREATE and ALTER, make whatever has the other system keep its changes. It may exist."""
 
+    def clearing_by_hand(self) -> str | None:
+        """How to undo `attach`. If it says, a change of `url` that `locate` sees also calls `detach`."""
+        return None
+
     @abstractmethod
     def read(self, position: str | None) -> Iterator[Event]:
         """Every change after the position, for ever, and each table's shape before its rows.

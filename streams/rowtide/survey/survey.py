@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rowtide.access.access import Access
 from rowtide.connectors.protocol import Backlog
-from rowtide.connectors.status import Status, state_of
+from rowtide.connectors.status import Status, staleness, state_of
 from rowtide.engine import Engine
 from rowtide.heartbeats import WORKERS, Heard, TaskName
 from rowtide.survey.agents import Agents, AgentStatus
@@ -63,7 +63,9 @@ class Survey:
             agent = agents.get(connector.agent_id)
             heard, lag, error = (agent.heard.get(0), agent.lag, agent.error) if agent else (None, None, None)
             backlog = backlogs.get(connector.id, Backlog(lag))
-            found.append(Status(connector, state_of(connector, heard), backlog, error))
+            found.append(
+                Status(connector, state_of(connector, heard), backlog, error or staleness(connector))
+            )
         return [each for each in found if role in (None, each.connector.role)]
 
     async def workers(self) -> list[LiveWorker]:

@@ -20,9 +20,22 @@ async def require_none_revealed(engine: Engine, source: Connector, layout: Layou
                 f"{layout.outside} is new, and looks like {other}, whose filters would not apply to it. "
                 "Put it in exclude_tables, give it filters too, or RESET the source to publish it whole."
             )
-        await _require_still_there(engine, source, None, layout.outside)
-    elif added := [outside for outside, name in layout.names.items() if name not in copied]:
-        await _require_still_there(engine, source, layout.outside, f"{layout.outside}.{added[0]}")
+        if Choice(source.options).excluded_unseen():
+            for name in (await _seen_now(engine, source)).excluded_unseen():
+                raise ConnectorError(
+                    f"The option exclude_tables leaves out {name}, which has gone, and {layout.outside} may "
+                    f"be its new name. Put that in the option in place of {name}, or take {name} out of it."
+                )
+        return
+    added = [outside for outside, name in layout.names.items() if name not in copied]
+    if added and (hidden := source.left_out.get(layout.outside)):
+        still = {name.lower() for name in (await _seen_now(engine, source)).left_out(layout.outside)}
+        for name in (name for name in hidden if name.lower() not in still):
+            raise ConnectorError(
+                f"The options leave out {name}, which has gone, and {layout.outside}.{added[0]} may be its "
+                f"new name. Leave that out in its place. To publish it, take {name} out of the options, "
+                "or RESET the source if a pattern left it out."
+            )
 
 
 def _filtered_lookalikes(source: Connector, layout: Layout) -> Iterator[str]:
@@ -35,17 +48,11 @@ def _filtered_lookalikes(source: Connector, layout: Layout) -> Iterator[str]:
             yield other
 
 
-async def _require_still_there(engine: Engine, source: Connector, table: str | None, news: str) -> None:
+async def _seen_now(engine: Engine, source: Connector) -> Choice:
     """The running instance remembers names that have gone, so another is asked."""
-    if not any(Choice(source.options).excluded_unseen(table)):
-        return
     async with running_source(engine, source) as thread:
         choice = thread.plugin.context.choice
         for shape in await thread.call(thread.plugin.discover):
             if choice.has_table(shape.name):
                 Layout.of(shape, source, thread.plugin)
-    for option, name in choice.excluded_unseen(table):
-        raise ConnectorError(
-            f"The option {option} leaves out {name}, which has gone, and {news} may be its new name. "
-            f"Put that in the option in place of {name}, or else take {name} out of it."
-        )
+    return choice

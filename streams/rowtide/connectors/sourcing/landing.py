@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from rowtide.catalog import Table
 from rowtide.catalog.connectors import Connector
-from rowtide.connectors.events import Changes, Commit, Event, Input, Shape, Truncate
+from rowtide.connectors.events import Changes, Commit, Event, Input, Present, Shape, Truncate
 from rowtide.connectors.loops import require_no_loop
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Source
@@ -63,6 +63,8 @@ class Landing:
         match event:
             case Shape():
                 await self._declare(event)
+            case Present(tables):
+                await self._note_missing(tables)
             case Truncate(table) if feed := await self._feed(table):
                 await feed.truncate()
                 await self._add_all(feed.forget_gaps())
@@ -113,6 +115,19 @@ class Landing:
         if writes:
             self._on_tuples()
 
+    async def _note_missing(self, present: Collection[str]) -> None:
+        entries = self._engine.catalog.connectors
+        now = entries.get(self._connector.name)
+        missing = sorted(now.feeds.keys() - present)
+        if missing != list(now.missing):
+            await entries.update(self._connector, missing=missing)
+        for table in filter(self._source.context.choice.is_named, missing):
+            await self.flush()
+            raise ConnectorError(
+                f"The table {table} has been dropped or renamed, so its copy is out of date. Bring it back, "
+                f"or rename it or leave it out in ALTER SOURCE {now.name} SET (tables = '...')."
+            )
+
     async def _declare(self, shape: Shape) -> None:
         if not self._source.context.wants(shape.name):
             return
@@ -140,7 +155,7 @@ class Landing:
         await require_unharmed(engine, now, layout)
         if now.feeds.get(layout.outside) != table.id:
             await require_no_loop(engine, now._replace(feeds={layout.outside: table.id}))
-        await entries.add_feed(self._connector, layout.outside, table, layout.copied)
+        await entries.add_feed(self._connector, layout.outside, table, layout.copied, layout.left_out)
 
     async def _feed(self, outside: str) -> Feed | None:
         """None for a table that was not chosen."""

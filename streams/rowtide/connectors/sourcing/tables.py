@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     where: str | None
     has_row_ids: bool
     is_database: bool
+    left_out: Sequence[str]
 
     @classmethod
     def of(cls, shape: Shape, connector: Connector, source: Source) -> Self:
@@ -56,7 +57,8 @@ class Layout(NamedTuple):
             (definition := TableDefinition(name, schema, tuple(key), options=options)).validate()
         except SchemaError as error:
             raise ConnectorError(f"{shape.name} cannot be a table: {error}") from None
-        return cls(shape.name, names, definition, choice.where(shape.name), has_row_ids, is_database)
+        left = choice.left_out(shape.name) if is_database else []
+        return cls(shape.name, names, definition, choice.where(shape.name), has_row_ids, is_database, left)
 
     @property
     def copied(self) -> list[str]:
