@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests keep their files in memory where there is room, which halves the brokers' work.
 SCRATCH ?= $(shell findmnt -bno AVAIL,OPTIONS /dev/shm 2>/dev/null | awk '$$1 > 8e9 && !/noexec/ { print "/dev/shm"; exit }')
 
-.PHONY: install demo test lint bench chaos kafka moto constraints
+.PHONY: install demo test lint references bench chaos kafka moto constraints
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the manual's tables that come from the code.
+references: install
+	$(BIN)/python -m tests.references
 
 # First beside other systems, and then Rowtide's parts alone. Each command's --help says how to run less.
 bench: install

@@ -9,17 +9,15 @@ from pathlib import Path
 from string import Template
 
 import pytest
-import typer
 
 import rowtide
-from rowtide.settings import Limits, Settings
 from rowtide.views.defining import ViewOptions
 from rowtide_agents.data import DataManager, subscribing
 from rowtide_agents.data.application import DATA
-from rowtide_app.cli import app, data
+from rowtide_app.cli import data
 from rowtide_schemas.table import TableOptions
+from tests import references
 from tests.cli.commands import InProcess, Rowtide
-from tests.data_references import command_rows, method_rows
 from tests.manual import PAGES, PROJECT, examples, output_of, page
 from tests.support import require
 
@@ -94,7 +92,7 @@ def test_the_data_page_prints_what_it_says(tmp_path, monkeypatch):
 
 
 def test_the_page_on_data_from_python_prints_what_it_says(tmp_path):
-    code = examples("data-python", "python")
+    code = examples("python-applications", "python")
     assert output_of(code, tmp_path) == re.findall(r"print\(.*  # (.*)", code)
 
 
@@ -110,11 +108,7 @@ def test_the_other_data_examples_run(tmp_path, monkeypatch):
         Rowtide("log")(*shlex.split(line))
 
 
-def test_the_data_references_are_the_codes():
-    """`python -m tests.data_references` prints the rows."""
-    for name, rows in {"commands": command_rows(), "python": method_rows()}.items():
-        assert sorted(re.findall(r"^\| `.*", page(f"data-{name}"), re.MULTILINE)) == sorted(rows)
-
+def test_the_data_pages_name_everything():
     commands = "".join(path.read_text() for path in Path(data.__file__).parent.glob("*.py"))
     assert [name for name in vars(DataManager) if name[0] != "_" and f"data.{name}(" not in commands] == []
 
@@ -131,21 +125,25 @@ def test_the_data_references_are_the_codes():
     assert [name for name in terms if f"`{name}`" not in page("data-rules")] == []
 
 
-def test_the_references_are_complete():
-    errors = [
-        name for name in rowtide.__all__ if getattr(getattr(rowtide, name), "transient", None) is not None
-    ]
-    settings = [f"ROWTIDE_{name.upper()}" for name in Settings.model_fields]
-    assert [name for name in errors + settings if f"{name}`" not in page("python")] == []
+def test_the_references_are_the_codes():
+    assert references.cog("--check", "--diff") == 0, "Run make references."
+
+
+def test_every_variable_and_table_option_is_in_a_reference():
+    folders = ("agents", "app", "connectors", "schemas", "streams")
+    source = "".join(path.read_text() for folder in folders for path in (PROJECT / folder).rglob("*.py"))
+    variables = set(re.findall(r"ROWTIDE_[A-Z_]*[A-Z]\b", source))
+    assert "ROWTIDE_PLUGINS" in variables
+    assert variables - set(re.findall(r"ROWTIDE_[A-Z_]+", page("settings") + page("cli"))) == set()
     assert [name for name in TableOptions.model_fields if f"`{name}`" not in page("sql")] == []
 
-    assert [name for name in Limits.model_fields if f"ROWTIDE_{name.upper()}`" not in page("server")] == []
 
-    manual, commands = "".join(path.read_text() for path in PAGES.values()), [typer.main.get_command(app)]
-    for command in commands:
-        commands += getattr(command, "commands", {}).values()
-        flags = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
-        assert [flag for flag in flags if flag not in manual] == []
+def test_every_page_can_be_reached_from_the_readme():
+    reached, waiting = set(), ["README"]
+    while waiting:
+        reached.add(name := waiting.pop())
+        waiting += set(re.findall(r"\]\((?!https:)[\w./]*?([\w-]+)\.md", page(name))) - reached
+    assert reached == set(PAGES)
 
 
 @pytest.mark.parametrize("path", PAGES.values(), ids=lambda path: path.name)

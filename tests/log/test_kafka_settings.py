@@ -4,8 +4,7 @@ import pytest
 
 from rowtide.errors import SettingsError
 from rowtide.log import open_log
-from rowtide.log.kafka.settings import Address, KafkaSettings, parse_url
-from tests.manual import PAGES
+from rowtide.log.kafka.settings import Address, parse_url
 
 LOGIN = "tls=true&sasl_mechanism=PLAIN&username=ana"
 
@@ -102,10 +101,3 @@ def test_a_file_that_is_no_certificate_is_named(setting):
     _, settings = parse_url(f"kafka://broker?{setting}={__file__}")
     with pytest.raises(SettingsError, match=setting):
         settings.security_options()
-
-
-def test_the_manual_describes_every_setting():
-    page = PAGES["kafka"].read_text()
-    for name, field in KafkaSettings.model_fields.items():
-        default = f"`{field.default}` " if field.default else ""
-        assert f"| `{name}` | {default}| {field.description} |" in page
