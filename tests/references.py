@@ -12,6 +12,7 @@ from pydantic import ByteSize
 import rowtide
 from rowtide.log.kafka.settings import KafkaSettings  # noqa: F401
 from rowtide.settings import Limits, Settings, shown_size  # noqa: F401
+from rowtide_agents.accounting import Accounting  # noqa: F401
 from rowtide_agents.data import DataManager  # noqa: F401
 from rowtide_agents.faust.quarantine import QuarantineSettings  # noqa: F401
 from rowtide_app import cli
@@ -122,7 +123,11 @@ def methods(kind):
     }
     _table(
         (f"`{kind.__name__}`", "Does"),
-        ((f"`{_call(name, member)}`", _summary(getattr(kind, name))) for name, member in public.items()),
+        (
+            (f"`{_call(name, member)}`", _summary(getattr(kind, name)))
+            for name, member in public.items()
+            if not _summary(member).startswith("Not public")
+        ),
     )
 
 

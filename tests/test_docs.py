@@ -11,6 +11,8 @@ from string import Template
 import pytest
 
 import rowtide
+from rowtide.sql.own_syntax import GRAMMARS
+from rowtide.statements.listings import LISTINGS, LISTINGS_FROM
 from rowtide.views.defining import ViewOptions
 from rowtide_agents.data import DataManager, subscribing
 from rowtide_agents.data.application import DATA
@@ -136,6 +138,17 @@ def test_every_variable_and_table_option_is_in_a_reference():
     assert "ROWTIDE_PLUGINS" in variables
     assert variables - set(re.findall(r"ROWTIDE_[A-Z_]+", page("settings") + page("cli"))) == set()
     assert [name for name in TableOptions.model_fields if f"`{name}`" not in page("sql")] == []
+
+
+def test_the_sql_page_lists_the_statements_that_there_are():
+    index = "".join(re.findall(r"^\| \[.*", page("sql"), re.MULTILINE))
+    listed = set(re.findall(r"`([A-Z]+ [A-Z ]+)`", index))
+    forms = {f"{verb} {kind}" for kind, grammar in GRAMMARS.items() for verb in grammar.forms}
+    forms |= {f"SHOW {words}" for words in LISTINGS | LISTINGS_FROM}
+    forms |= {"CREATE TABLE", "ALTER TABLE", "SUBSCRIBE SELECT"}
+    assert {each.replace("MATERIALIZED ", "") for each in listed} == {
+        each.replace("MATERIALIZED ", "") for each in forms
+    }
 
 
 def test_every_page_can_be_reached_from_the_readme():
