@@ -1,7 +1,7 @@
 """Empty places for stores of each kind: a folder, and rclone's S3 and WebDAV servers on loopback.
 
     place = places("s3")
-    store = place.open()                   # or: rowtide data rse add NAME *place.arguments
+    store = place.open()
     (place.folder / path).write_bytes(b"")
     place.settle()                         # after a change behind the server's back
 
@@ -165,14 +165,6 @@ class Place:
     """The variables that they refer to are set."""
     folder: Path
     gate: Gate | None = None
-
-    @property
-    def arguments(self):
-        return [
-            "--url",
-            self.url,
-            *(word for pair in self.options.items() for word in ("--option", "=".join(pair))),
-        ]
 
     def open(self, name="STORE", **options):
         options = self.options | options
