@@ -40,9 +40,12 @@ def test_positions_and_the_other_sites_answers():
 
 def test_each_request_of_a_mirror(tmp_path):
     with Served(tmp_path / "hub") as server, server.client() as client:
+        answers = [client.post("/v1/mirror/land", content=later_parcel())]
         for route in ("read", "open", "forget"):
-            assert REFUSAL in client.post(f"/v1/mirror/{route}", json=json.loads(LATER)).text
-        assert REFUSAL in client.post("/v1/mirror/land", content=later_parcel()).text
+            answers.append(client.post(f"/v1/mirror/{route}", json=json.loads(LATER)))
+    for answer in answers:
+        assert (answer.status_code, answer.json()["error"]) == (409, "FormatTooNew")
+        assert REFUSAL in answer.text
 
 
 async def test_a_connectors_progress(db, engine, database, monkeypatch):

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from rowtide import errors
 from rowtide.errors import Error
+from rowtide_connectors.mirror.messages import MessageTooNew
 
 _STATUSES: Mapping[type, int] = {
     Error: 400,
@@ -19,6 +20,7 @@ _STATUSES: Mapping[type, int] = {
     errors.AlreadyExists: 409,
     errors.TableChanged: 409,
     errors.TopicGone: 409,
+    MessageTooNew: 409,
     errors.TokenExpired: 410,
     errors.PositionLost: 410,
     errors.PublishRefused: 422,

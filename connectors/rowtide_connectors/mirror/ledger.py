@@ -7,7 +7,7 @@ from rowtide.arrays import binary
 from rowtide.catalog import Table
 from rowtide.changelog import StateChanges, StateEntry
 from rowtide.connectors.progress import dump_position, load_position
-from rowtide.log import Log, Partition, Records, TopicSpec
+from rowtide.log import Log, Partition, Records, TopicSpec, open_topic
 from rowtide_connectors.mirror.seen import Vector
 
 _TOPIC = TopicSpec("_rowtide.mirrors", 1, compacted=True)
@@ -60,6 +60,6 @@ class Ledger:
 
     async def _partition(self) -> Partition:
         if not self._found:
-            topic = await self._log.find_topic(_TOPIC.name) or (await self._log.create_topics([_TOPIC]))[0]
+            topic = await open_topic(self._log, _TOPIC)
             self._found = Partition(topic, 0)
         return self._found

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from rowtide.catalog import Table
 from rowtide.changelog import Checkpoint
-from rowtide.errors import InputError
+from rowtide.errors import FormatTooNew, InputError
 from rowtide.formats import require_format
 from rowtide.log.leaps import offsets_between
 from rowtide.remote.description import TableDescription
@@ -21,6 +21,10 @@ Places = list[tuple[Count, Count]]
 """A `Checkpoint` for each partition."""
 
 
+class MessageTooNew(FormatTooNew):
+    """Unlike something stored, it is the caller's, and so no failure of the server."""
+
+
 class Message(BaseModel):
     """Sites are upgraded one at a time, so whatever passes between them says what format it has."""
 
@@ -30,7 +34,10 @@ class Message(BaseModel):
     @classmethod
     def _has_known_format(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(said := given.get("format"), int):
-            require_format("A mirror's message from the other site", said, FORMAT)
+            try:
+                require_format("A mirror's message from the other site", said, FORMAT)
+            except FormatTooNew as error:
+                raise MessageTooNew(str(error)) from None
         return given
 
     @classmethod
