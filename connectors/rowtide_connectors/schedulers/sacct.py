@@ -103,7 +103,11 @@ class SacctReader(RecordReader):
 
     def _is_header(self, line: str, is_whole: bool = True) -> bool:
         """Exports may be appended to one file, each with its own."""
-        if (layout := sacct_layout.of_header(line, self.file)) and is_whole:
+        layout, delimiter = sacct_layout.of_header(line, self.file), self._layout.delimiter
+        # A job's name can hold lines that look like any others, unless its owner does not know the delimiter.
+        if layout and len(delimiter) > 1 and layout.delimiter != delimiter:
+            return False
+        if layout and is_whole:
             self._take(layout)
         return layout is not None
 

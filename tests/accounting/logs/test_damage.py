@@ -72,6 +72,18 @@ def test_a_header_may_be_quoted_spaced_and_in_any_order(read):
     assert (figures(found), found.bad) == (figures(read(sacct({}))), [])
 
 
+@pytest.mark.parametrize("column", ["JobName", "Comment"])
+@pytest.mark.parametrize("header", [False, True])
+def test_a_line_break_forges_no_row_without_the_export_s_delimiter(read, column, header):
+    forged = sacct({"JobID": "99", "Account": "art"}, header=header)
+    found = read(sacct({column: f"x\n{forged}y"}, {"JobID": "8"}, delimiter="~^%!@+=:"))
+    whole = ["7"] if column == "Comment" else []
+    assert [some(job, "job_id", "project") for job in found.jobs] == [
+        (each, "physics") for each in [*whole, "8"]
+    ]
+    assert any(b"|art|" in each.content for each in found.bad)
+
+
 def test_xml_may_be_utf_16(read):
     assert figures(read(LOGS["xml"].encode("utf-16"))) == figures(read(LOGS["xml"]))
 
