@@ -13,6 +13,7 @@ from rowtide.log_clock import LogClock
 from rowtide.pauses import heeding_pauses
 from rowtide.presence import Presence
 from rowtide.settings import Limits, Settings
+from rowtide.sql.duck import Duck
 from rowtide.sql.opening import open_duck
 from rowtide.tuples import TupleReader
 
@@ -32,6 +33,7 @@ class Engine:
         """For checks and filters on one batch, which must not queue behind the queries that wait for them."""
         self.view_duck = open_duck(limits, per_batch=True)
         """For views, so that they and subscriptions never stop each other's calls to make room."""
+        self._sandbox: Duck | None = None
         self.tuples = TupleReader(catalog, self.batch_duck)
         self.latest = LatestStores(log, catalog, self.cache, self.tuples)
         self.archives = Archives(log, catalog)
@@ -48,6 +50,14 @@ class Engine:
             raise
         return engine
 
+    @property
+    def bounded_duck(self) -> Duck:
+        """For stored SQL that any command may come to run, which must end even where there are no limits."""
+        if self.limits:
+            return self.view_duck
+        self._sandbox = self._sandbox or open_duck(Limits.load(), per_batch=True)
+        return self._sandbox
+
     async def forget_dropped(self) -> None:
         """Remove what this machine holds of tables that have been dropped."""
         self.latest.close_idle()
@@ -61,3 +71,5 @@ class Engine:
         self.query_duck.close()
         self.batch_duck.close()
         self.view_duck.close()
+        if self._sandbox:
+            self._sandbox.close()

@@ -1,7 +1,7 @@
 import pytest
 
 import rowtide.aio
-from rowtide_agents.accounting import plugins
+from rowtide_agents.accounting import plugins, trial
 from rowtide_agents.accounting.centre import Centre
 from tests.accounting.books import costs, put, reasons
 from tests.accounting.samples import job
@@ -155,3 +155,21 @@ async def test_a_rule_that_a_server_will_not_run_does_not_stop_its_agent(tmp_pat
             assert await centre.settle() == []
             [reason] = await reasons(centre)
             assert "is not available" in reason
+
+
+ENDLESS = "(SELECT sum(hash(n)) FROM generate_series(1, 1_000_000_000_000_000) t(n)) > 0"
+
+
+async def test_a_rule_that_never_ends_is_stopped_with_no_server_too(centre, monkeypatch):
+    monkeypatch.setenv("ROWTIDE_MAX_QUERY_SECONDS", "0.5")
+    await put(centre, "rules", {"name": "r", "condition": ENDLESS})
+    await put(centre, "jobs", job(1))
+    [reason] = await reasons(centre)
+    assert "cannot be worked out: An expression ran past the time limit of 0.5 s" in reason
+
+
+async def test_a_rule_that_never_ends_is_refused_when_it_is_tried(centre, monkeypatch):
+    monkeypatch.setattr(trial, "_SECONDS", 0.5)
+    await put(centre, "jobs", job(1))
+    with pytest.raises(rowtide.InputError, match=r"refused. It gave no verdict within 0\.5 s"):
+        await trial.try_condition(centre, ENDLESS)

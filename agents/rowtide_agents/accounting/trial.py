@@ -1,5 +1,7 @@
 """Tries an SQL rule before it is kept, since one that cannot be worked out makes every job wait."""
 
+import asyncio
+
 import pyarrow as pa
 from sqlglot import exp
 
@@ -10,20 +12,28 @@ from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.rules import JUDGED, breakers_sql
 from rowtide_agents.accounting.tables import NAME, REFERENCES
 
+_SECONDS = 20
 _JOBS = f"{JUDGED} AS MATERIALIZED (SELECT *, 0 AS _row FROM history({NAME}.jobs) LIMIT 1000)"
 
 
 async def try_condition(centre: Centre, condition: str) -> tuple[int, int]:
     """On the earliest jobs. Gives how many those are, and how many of them break it."""
     try:
-        read = _references(breakers := breakers_sql(condition))
-        given = f"WITH {', '.join([_JOBS, *(f'{name} AS (FROM {NAME}.{name})' for name in read)])}"
-        verdicts = await centre.db.latest(f"{given} SELECT (\n{condition}\n) FROM {JUDGED} AS jobs")
-        if not pa.types.is_boolean(verdicts.schema.types[0]):
-            raise QueryError("It must be true or false of a job, as in: processors <= 512")
-        return len(verdicts), len(await centre.db.latest(f"{given} FROM ({breakers})"))
+        async with asyncio.timeout(_SECONDS):
+            return await _tried(centre, condition)
+    except TimeoutError:
+        raise InputError(f"The rule is refused. It gave no verdict within {_SECONDS:g} s.") from None
     except (QueryError, NotFound) as error:
         raise InputError(f"The rule is refused. {error}") from None
+
+
+async def _tried(centre: Centre, condition: str) -> tuple[int, int]:
+    read = _references(breakers := breakers_sql(condition))
+    given = f"WITH {', '.join([_JOBS, *(f'{name} AS (FROM {NAME}.{name})' for name in read)])}"
+    verdicts = await centre.db.latest(f"{given} SELECT (\n{condition}\n) FROM {JUDGED} AS jobs")
+    if not pa.types.is_boolean(verdicts.schema.types[0]):
+        raise QueryError("It must be true or false of a job, as in: processors <= 512")
+    return len(verdicts), len(await centre.db.latest(f"{given} FROM ({breakers})"))
 
 
 def _references(sql: str) -> list[str]:

@@ -132,10 +132,10 @@ class Turn:
                     yield key.decode(errors="replace")
 
     def query(self, sql: str, **tables: pa.RecordBatch) -> pa.RecordBatch:
-        """Run a user's SQL on these rows and the references, in the sandbox where there is one."""
+        """Run a user's SQL on these rows and the references, in a sandbox."""
         given = {name: each.rows for name, each in self.references.items()} | tables
         inputs = {name: Input(rows) for name, rows in given.items()}
-        with self._engine.view_duck.run(sql, None, inputs) as answer:
+        with self._engine.bounded_duck.run(sql, None, inputs) as answer:
             return answer.whole()
 
     def publish(self, output: str, rows: Rows) -> None:
