@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self, TypedDict
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from rowtide.capacity import LEAST_QUERY_MEMORY, query_memory
 from rowtide.errors import SettingsError
 from rowtide.token_file import read_token
 from rowtide_schemas.durations import parse_duration
@@ -148,7 +149,10 @@ class Limits(FromEnvironment):
     max_body_size: Size = Field(default=ByteSize(256 * 1024**2), gt=0, description="The body of one publish.")
     max_query_seconds: Seconds = Field(default=300, gt=0, description="The time of one query.")
     max_query_memory: Size = Field(
-        default=ByteSize(4 * 1024**3), ge=256 * 1024**2, description="The memory of one query."
+        default_factory=lambda: ByteSize(query_memory()),
+        ge=LEAST_QUERY_MEMORY,
+        description="The memory of one query. The default is from 256 MiB to 4 GiB: that of the machine, "
+        "or of its cgroup, divided by 8 more than the number of queries that run at once (4 to 8).",
     )
     max_result_size: Size = Field(default=ByteSize(4 * 1024**3), gt=0, description="The size of one result.")
     max_subscriptions: int = Field(

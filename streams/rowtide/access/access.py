@@ -32,10 +32,16 @@ Login = Callable[[], Account]
 class Access:
     """With no login, the caller has opened the log directly, and is trusted with everything."""
 
-    def __init__(self, engine: Engine, login: Login | None) -> None:
+    def __init__(self, engine: Engine, login: Login | None, *, party: str | None = None) -> None:
         self._catalog = engine.catalog
         self._duck = engine.batch_duck
         self.login = login
+        self._party = party
+
+    @property
+    def party(self) -> str:
+        """Whose share of a server's processes its queries use."""
+        return self._party or (account.id if (account := self.account) else "")
 
     @property
     def account(self) -> Account | None:

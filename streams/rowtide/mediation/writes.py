@@ -38,6 +38,7 @@ class ForeignTarget:
         self.writable: Collection[str] | None = None
         self._mediator = mediator
         self._delivery = Delivery(mediator, committer, access, table)
+        self._contention = committer.contention
         self._access = access
         self._table = table
         self._duck = mediator.engine.batch_duck
@@ -55,6 +56,11 @@ class ForeignTarget:
         """No reader judges its rows by when they came."""
 
     async def write(self, chunk: Outgoing, *, atomic: bool, once: Idempotency | None) -> int:
+        # Each source has a key of its own, which need not be the table's.
+        async with self._contention.turn(self._access, self._table, keys=None):
+            return await self._write(chunk, atomic, once)
+
+    async def _write(self, chunk: Outgoing, atomic: bool, once: Idempotency | None) -> int:
         rows, _ = await asyncio.to_thread(codec.decode, chunk.batch["value"], self.definition.schema)
         roster = await self._roster()
         sight = self._access.sight(self._table, "INSERT")

@@ -179,7 +179,7 @@ class Evaluations:
         remedy = "Replace the metric to run it with the grants of whoever does so."
         if metric.creator and not creator:
             raise Forbidden(f"The account that made the metric {metric.name} has been dropped. {remedy}")
-        access = Access(self._engine, (lambda: creator) if creator else None)
+        access = Access(self._engine, (lambda: creator) if creator else None, party="metrics")
         for name in metric.tables:
             if creator and not access.may("SELECT", catalog.table(name)):
                 raise Forbidden(f"{creator.name} may no longer read all of {name}. {remedy}")

@@ -17,6 +17,7 @@ from typing import Literal
 from rowtide.engine import Engine
 from rowtide.errors import AlreadyExists, Error, Fenced, LogUnavailable, TopicGone
 from rowtide.log import Records, Writer
+from rowtide.publishing.contention import Contention
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.leases import Leases, Receipt
 from rowtide.publishing.receipts import FILE_NAME, Note, Receipts
@@ -40,6 +41,7 @@ class Committer:
     """What arrives during one commit makes up the next, so many small publishes share a transaction."""
 
     def __init__(self, engine: Engine) -> None:
+        self.contention = Contention()
         self._engine = engine
         self._name = _new_name()
         self._waiting: deque[_Publish] = deque()

@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from rowtide.access.access import Access
@@ -76,14 +77,16 @@ class LogTarget:
             self._require_no_new_rules(table)
         self._engine.catalog.refuse_writing(table)
         account = access.account
-        if account and not chunk.is_deletes and (sight := access.sight(table, "INSERT")):
-            await require_granted(self._engine, sight, chunk, account.name)
-        if once:
-            arrival = await self._committer.append(
-                writes, once.within(table.id, account.id if account else "")
-            )
-        else:
-            arrival = await self._engine.log.append(writes, atomic=atomic)
+        contention, keys = self._committer.contention, chunk.batch["key"]
+        async with contention.turn(access, table, keys) if table.definition.key else nullcontext():
+            if account and not chunk.is_deletes and (sight := access.sight(table, "INSERT")):
+                await require_granted(self._engine, sight, chunk, account.name)
+            if once:
+                arrival = await self._committer.append(
+                    writes, once.within(table.id, account.id if account else "")
+                )
+            else:
+                arrival = await self._engine.log.append(writes, atomic=atomic)
         self._first_arrival = self._first_arrival or arrival
         return len(chunk.batch) if once and arrival is None else 0
 

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
+from rowtide.capacity import QUERY_PROCESSES
 from rowtide.engine import Engine
 from rowtide.output import result_schema
 from rowtide.queries.feeds import Feed
+from rowtide.queries.turns import Turns
 from rowtide.queries.visibility import record_schema
 from rowtide.results import Result
 from rowtide.sql.duck import Input, Interrupter
@@ -26,17 +28,34 @@ class Evaluator:
         self._duck = engine.query_duck
         self._limits = engine.limits
         # A query's thread waits for reads that need the loop's default threads, so it is not one of them.
-        self._threads = ThreadPoolExecutor(thread_name_prefix="rowtide-query")
+        self._threads = ThreadPoolExecutor(QUERY_PROCESSES if self._limits else None, "rowtide-query")
+        self._turns = Turns(QUERY_PROCESSES)
 
     async def evaluate(
-        self, plan: Plan, bindings: Bindings, feeds: Mapping[str, Feed], limit: int | None
+        self, plan: Plan, bindings: Bindings, feeds: Mapping[str, Feed], limit: int | None, party: str
     ) -> Result:
         """`feeds` has one for each scan, by its view's name. Cancelling this stops the query."""
+        if not self._limits:
+            return await self._on_a_thread(plan, bindings, feeds, limit)
+        # The sandbox keeps time itself, but cannot while a query waits for its turn or for the log.
+        deadline = asyncio.timeout(self._limits.max_query_seconds + _START_SECONDS)
+        try:
+            async with deadline, self._turns.turn(party):
+                return await self._on_a_thread(plan, bindings, feeds, limit)
+        except TimeoutError:
+            if deadline.expired():
+                raise Allowance(self._limits).out_of_time() from None
+            raise
+
+    async def _on_a_thread(
+        self, plan: Plan, bindings: Bindings, feeds: Mapping[str, Feed], limit: int | None
+    ) -> Result:
         interrupter = Interrupter()
         work = self._threads.submit(self._answer, plan, bindings, feeds, limit, interrupter)
         running = asyncio.wrap_future(work)
         try:
-            return await self._in_time(running)
+            await asyncio.wait([running])
+            return running.result()
         except Exception:
             for feed in feeds.values():
                 if feed.failure:
@@ -51,14 +70,6 @@ class Evaluator:
                 await asyncio.wait([running], timeout=0.05)
             if not running.cancelled():
                 running.exception()
-
-    async def _in_time(self, running: asyncio.Future[Result]) -> Result:
-        """The sandbox keeps time itself, but cannot while a query waits for a thread or for the log."""
-        seconds = self._limits.max_query_seconds + _START_SECONDS if self._limits else None
-        await asyncio.wait([running], timeout=seconds)
-        if self._limits and not running.done():
-            raise Allowance(self._limits).out_of_time()
-        return running.result()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)

@@ -185,7 +185,9 @@ class OneTimeQueries:
                 return None
             if not all([await self._views.holds(each) for each in inquiry.standings]):
                 return None
-            return await self._until_closed(self._evaluator.evaluate(reading, bindings, feeds, limit))
+            return await self._until_closed(
+                self._evaluator.evaluate(reading, bindings, feeds, limit, access.party)
+            )
 
     async def _feed(
         self, sources: Sources, route: Route, keys: list[bytes] | None, bindings: Bindings, horizon: Horizon

@@ -1,6 +1,5 @@
 """DuckDB in child processes, for a server."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from threading import Event
 
 import pyarrow as pa
 
+from rowtide.capacity import BATCH_PROCESSES, QUERY_PROCESSES
 from rowtide.errors import LimitExceeded
 from rowtide.settings import Limits
 from rowtide.sql.duck import Aborted, Answer, Duck, Input, Interrupter, Query, Stream
@@ -17,8 +17,6 @@ from rowtide.sql.sandbox.call import Call
 from rowtide.sql.sandbox.pool import Pool
 from rowtide.sql.sandbox.wire import Job, Table, pack
 
-_BATCH_CHILDREN = 3
-_QUERY_CHILDREN = min(max(os.cpu_count() or 1, 4), 8)
 _TURN_SECONDS = 1.0
 """How long work on one batch may keep a child that others are waiting for."""
 _INTERRUPTED = "The query was interrupted."
@@ -27,7 +25,7 @@ _INTERRUPTED = "The query was interrupted."
 class SandboxedDuck(Duck):
     def __init__(self, limits: Limits, *, per_batch: bool) -> None:
         self._allowance = Allowance(limits, per_batch)
-        self._pool = Pool(self._allowance.setup(), _BATCH_CHILDREN if per_batch else _QUERY_CHILDREN)
+        self._pool = Pool(self._allowance.setup(), BATCH_PROCESSES if per_batch else QUERY_PROCESSES)
         self._calls: set[Call] = set()
 
     @contextmanager
@@ -75,7 +73,7 @@ class SandboxedDuck(Duck):
     def _make_room(self) -> None:
         """When slow expressions hold every child, it is the slowest that fails, not those who wait."""
         calls = self._calls.copy()
-        if len(calls) == _BATCH_CHILDREN:
+        if len(calls) == BATCH_PROCESSES:
             oldest = min(calls, key=lambda call: call.began)
             if time.monotonic() - oldest.began > _TURN_SECONDS:
                 oldest.stop(
