@@ -157,7 +157,7 @@ async def test_a_rule_that_a_server_will_not_run_does_not_stop_its_agent(tmp_pat
             assert "is not available" in reason
 
 
-ENDLESS = "(SELECT sum(hash(n)) FROM generate_series(1, 1_000_000_000_000_000) t(n)) > 0"
+ENDLESS = "(WITH RECURSIVE t AS (SELECT 1 AS n UNION ALL FROM t) SELECT count(*) FROM t) > 0"
 
 
 async def test_a_rule_that_never_ends_is_stopped_with_no_server_too(centre, monkeypatch):
