@@ -168,6 +168,11 @@ async def test_a_rule_that_never_ends_is_stopped_with_no_server_too(centre, monk
     assert "cannot be worked out: An expression ran past the time limit of 0.5 s" in reason
 
 
+async def test_a_rule_that_is_tried_may_make_rows_of_its_own(centre):
+    await put(centre, "jobs", job(1), job(2, processors=9))
+    assert await trial.try_condition(centre, "processors IN (FROM generate_series(1, 8))") == (2, 1)
+
+
 async def test_a_rule_that_never_ends_is_refused_when_it_is_tried(centre, monkeypatch):
     monkeypatch.setattr(trial, "_SECONDS", 0.5)
     await put(centre, "jobs", job(1))

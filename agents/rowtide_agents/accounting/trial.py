@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from rowtide.errors import InputError, NotFound, QueryError
 from rowtide.sql.dialect import parse_one
+from rowtide.sql.functions import ROW_FUNCTIONS
 from rowtide.sql.user_words import user_words
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.rules import JUDGED, breakers_sql
@@ -36,13 +37,17 @@ async def _tried(centre: Centre, condition: str) -> tuple[int, int]:
     return len(verdicts), len(await centre.db.latest(f"{given} FROM ({breakers})"))
 
 
+def _makes_rows(source: exp.Expression) -> bool:
+    return isinstance(source, exp.Anonymous) and source.name.lower() in ROW_FUNCTIONS
+
+
 def _references(sql: str) -> list[str]:
     """A connection could read any table, and the agent has only these, by their bare names."""
     tree = parse_one(sql).tree
     if user_words(tree) or tree.find(exp.CurrentUser, exp.SessionUser):
         raise QueryError("A job's user is user_name. In SQL, user is whoever runs the query.")
     own = {JUDGED, *(each.alias.lower() for each in tree.find_all(exp.CTE))}
-    tables = [each for each in tree.find_all(exp.Table) if not isinstance(each.this, exp.GenerateSeries)]
+    tables = [each for each in tree.find_all(exp.Table) if not _makes_rows(each.this)]
     for table in tables:
         if table.db or table.name.lower() not in {*own, *REFERENCES}:
             names = ", ".join(REFERENCES)
