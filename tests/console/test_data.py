@@ -54,7 +54,7 @@ def test_an_admin_sees_fill_stuck_rules_and_transfers(console):
     console.page.get_by_label("Filter", exact=True).fill("tier=1")
     expect(rows(console, "Storage elements")).to_contain_text(["2 KiB of 4 KiB"])
     console.open_tab("Transfers")
-    expect(rows(console, "Queue")).to_contain_text(["GONE lacks its root"])
+    expect(rows(console, "Queue")).to_contain_text(["GONE cannot be used: its root is not there"])
     console.open_tab("Rules")
     console.press("Stuck 1")
     expect(rows(console, "Rules")).to_have_count(1)
