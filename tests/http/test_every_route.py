@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
@@ -159,6 +158,8 @@ def test_no_route_serves_a_caller_with_no_token_a_wrong_one_or_no_grant(server, 
         assert status in (200, 204), (method, path, text)
 
 
+# It has next to no garbage to collect, and looking for some is slow.
+SCHEMATHESIS = "import gc; gc.disable(); from schemathesis.cli import schemathesis; schemathesis()"
 FUZZED = {
     "any names": ("", "--exclude-path-regex", "^/v1/data/"),
     "real names": ('table = "payroll"\nsubject = "bonus"', "--include-path-regex", "{(table|subject)}"),
@@ -178,9 +179,9 @@ def test_schemathesis_finds_no_server_error(server, tmp_path, part):
     phases = "examples,fuzzing" if part == "data" else "examples,coverage,fuzzing"
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{names}")
     command = [
-        *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
+        *(sys.executable, "-c", SCHEMATHESIS, "run", f"{server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {server.token}", "--checks", "not_a_server_error"),
-        *("--phases", phases, "--max-examples", "10", "--seed", "1"),
+        *("--phases", phases, "--max-examples", "10", "--seed", "1", "--generation-database", "none"),
         *paths,
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
