@@ -228,3 +228,17 @@ def test_a_reader_cannot_have_the_owners_file_deleted_by_adding_rules_and_removi
         rig.user("ben").remove_rule(each.id, now=True)
     rig.settle()
     assert rig.holders("own:f") == ["A"]
+
+
+def test_an_upload_keeps_a_copy_that_only_a_readers_rule_had_kept(rig, rule):
+    ana, ben = rig.user("ana"), rig.user("ben")
+    for account in ("ana", "ben"):
+        rig.set_quota(account, "B", 100)
+    ana.update_scope("own", readers=["ben"])
+    ana.upload("own:f", "A")
+    theirs = ben.add_rule("own:f", copies=1, rses="B", purge=True)
+    rig.settle()
+    ana.upload("own:f", "B")
+    ben.remove_rule(theirs.id, now=True)
+    rig.settle()
+    assert rig.holders("own:f") == ["A", "B"]

@@ -109,8 +109,10 @@ class Holding:
             self._set_state(replica, "AVAILABLE")
             replica.created_at, replica.error, replica.busy_until = work.now, None, None
         self._set_locks(rse, "OK")
-        if uploader and not self.is_wanted(rse):
-            self._hand_to(replica, uploader)
+        if uploader and not replica.uploader:
+            rules = (work.one(Rule, lock.rule_id) for lock in self.locks if lock.rse == rse)
+            if not any(self._may_take_over(rule, uploader) for rule in rules):
+                self._hand_to(replica, uploader)
         if replica.locks or replica.uploader:
             replica.tombstone = None
         if self.file.state == "LOST":
