@@ -386,3 +386,22 @@ async def test_an_app_whose_positions_kafka_has_forgotten_counts_nothing_twice(d
     monkeypatch.setattr("rowtide_agents.faust.positions.FORMAT", 0)
     with pytest.raises(rowtide.FormatTooNew, match=r"app faust\.count_jobs has format 1"):
         await workers.until_idle(counting())
+
+
+@folder_only
+async def test_an_app_whose_positions_were_set_back_reads_from_there(db, workers, monkeypatch):
+    def noted(home, *arguments):
+        opened(home, *arguments)
+        homes.append(home)
+
+    opened, homes = Home.__init__, []
+    monkeypatch.setattr(Home, "__init__", noted)
+    await db.execute(JOBS)
+    await db.publish("jobs", jobs([7] * 5))
+    await workers.until_idle(counting())
+    async with workers.host() as host, host.engine.log.writer("operator") as writer:
+        ends = await host.engine.log.ends(homes[0].table("jobs").tuples.partitions)
+        async with writer.transaction() as transaction:
+            await transaction.advance(homes[0].id, {each: 3 for each, end in ends.items() if end})
+    await workers.until_idle(counting(seen=(seen := [])))
+    assert seen == [7, 7]

@@ -175,7 +175,7 @@ class Share:
             committed, starts = await self._log.committed(home.id, new), await self._log.starts(new)
             saved = await positions.saved(home, new)
             for each in new:
-                self._ledger.open(each, committed[each], max(committed[each], saved[each]) or starts[each])
+                self._ledger.open(each, committed[each], committed[each] or saved[each] or starts[each])
         if self._routes_seen < 0:
             await self._announce()
         return routes
