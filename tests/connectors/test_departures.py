@@ -40,18 +40,24 @@ async def test_a_source_clears_up_in_the_database_that_it_leaves(db, engine, dat
         "postgres": "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()",
         "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
     }[database.kind]
-    other = Database(request, database.kind)
-    other.path = request.getfixturevalue("tmp_path") / "other.db"
+
+    def url_of(each):
+        return f"sqlite:///{each.path}" if each.kind == "sqlite" else each.server.url(each.name)
+
+    other, wrong = Database(request, database.kind), Database(request, database.kind)
+    other.path, wrong.path = (request.getfixturevalue("tmp_path") / name for name in ("other.db", "wrong.db"))
+    wrong.run(TABLE.format("unrelated"))
     for name, each in {"OLD": database, "SAME": database, "NEW": other}.items():
         each.run(TABLE.format("IF NOT EXISTS item"))
-        monkeypatch.setenv(
-            name, f"sqlite:///{each.path}" if each.kind == "sqlite" else each.server.url(each.name)
-        )
+        monkeypatch.setenv(name, url_of(each))
     await db.execute(f"CREATE SOURCE s WITH (connector = '{database.kind}', url = 'env:OLD')")
     monkeypatch.delenv("OLD")
     [warning] = (await db.execute("ALTER SOURCE s SET (url = 'env:SAME')")).warnings
     assert ("pg_drop_replication_slot" if database.kind == "postgres" else "triggers") in warning
     assert not (await db.execute("ALTER SOURCE s SET (url = 'env:SAME')")).warnings
+    monkeypatch.setenv("WRONG", url_of(wrong))
+    with pytest.raises(rowtide.Error, match="none of the source's tables"):
+        await db.execute("ALTER SOURCE s SET (url = 'env:WRONG')")
     assert database.run(kept)
     assert not (await db.execute("ALTER SOURCE s SET (url = 'env:NEW')")).warnings
     assert not database.run(kept)

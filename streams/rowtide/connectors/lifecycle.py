@@ -115,9 +115,9 @@ async def alter(engine: Engine, before: Connector, action: str, given: Mapping[s
             raise QueryError(f"The option {name} cannot change. Drop the {before.role} and create another.")
         after = before._replace(options=set_options({**before.options, **given}))
         changes = {"options": after.options}
-        if after.role == "source" and "url" in given and not before.shares_with_original:
-            destination = await _destination(engine, after)
         takes_other_tables = any(map(is_choice, given)) or after.is_standby > before.is_standby
+        if after.role == "source" and "url" in given and not before.shares_with_original:
+            destination = await _destination(engine, after, takes_other_tables)
         if action == "RESET" or (after.role == "source" and takes_other_tables):
             changes |= await _fresh_start(engine, after, is_asked=action == "RESET")
         else:
@@ -129,11 +129,18 @@ async def alter(engine: Engine, before: Connector, action: str, given: Mapping[s
     return [*warnings, *abandoned(engine.catalog, before, changes.get("feeds", before.feeds))]
 
 
-async def _destination(engine: Engine, source: Connector) -> tuple[str | None, str] | None:
+async def _destination(
+    engine: Engine, source: Connector, takes_other_tables: bool
+) -> tuple[str | None, str] | None:
     """Where it leads, and how to clear up by hand. None if it keeps nothing in the other system."""
     async with running_source(engine, source) as thread:
-        by_hand = thread.plugin.clearing_by_hand()
-        return (await thread.call(thread.plugin.locate, ""), by_hand) if by_hand else None
+        if not (by_hand := thread.plugin.clearing_by_hand()):
+            return None
+        # Leaving the old database cannot be undone, so a slip in the URL must not get that far.
+        shapes = await thread.call(thread.plugin.discover)
+        if not any(each.name in source.feeds or takes_other_tables for each in shapes):
+            raise ConnectorError("The database at that url has none of the source's tables. Check the url.")
+        return await thread.call(thread.plugin.locate, ""), by_hand
 
 
 async def _leave(engine: Engine, before: Connector, destination: str | None, by_hand: str) -> list[str]:
