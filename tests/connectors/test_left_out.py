@@ -93,6 +93,17 @@ async def test_a_filtered_history_has_no_delete_of_a_key_that_it_never_had(db, e
     assert database.run("SELECT id, _op FROM item") == [(1, "delete"), (1, "upsert")]
 
 
+async def test_a_filtered_history_that_goes_on_from_a_dropped_one_has_the_deletes_of_its_rows(
+    db, engine, database
+):
+    query = "FROM history(item) WHERE name = 'in'"
+    await db.execute(f"{ITEMS}; INSERT INTO item VALUES (1, 'in'), (2, 'out'); {sink(database, query)}")
+    await catch_up(engine)
+    await db.execute("DROP SINK k; " + sink(database, query, ", start = 'now'") + "; DELETE FROM item")
+    await catch_up(engine)
+    assert database.run("SELECT id, _op FROM item") == [(1, "delete"), (1, "upsert")]
+
+
 async def keys_known_to(site):
     async with site.engine.latest.snapshot(await table_of(site.engine, "item")) as store:
         return sorted(int(key) for each in store.scan(with_deletes=True) for key in each.keys.to_pylist())

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtide.connectors.events import Op
+from rowtide.connectors.running import running_sink
 from rowtide.connectors.sinking.selection import Selected
 from rowtide.connectors.sinking.supply import Step
 from rowtide.connectors.sinking.taken import Taken
@@ -41,11 +42,13 @@ class Discreet(Delivery):
         await super()._write(step, taken, Selected(changes.take(wanted), rows[wanted], failures))
 
     async def _remember_its_rows(self) -> None:
-        sink, shape = self._sink, self._selection.shape
-        copy, contents = await sink.call(sink.plugin.read_back, shape), Contents(shape)
-        while (given := await sink.call(next, copy.rows, None)) is not None:
-            keys, _ = await asyncio.to_thread(contents.of_copy, given)
-            await self._remember(keys.drop_null())
+        """Through another instance, since `read_back` is never called on one that is open."""
+        shape = self._selection.shape
+        async with running_sink(self._engine, self._connector) as sink:
+            copy, contents = await sink.call(sink.plugin.read_back, shape), Contents(shape)
+            while (given := await sink.call(next, copy.rows, None)) is not None:
+                keys, _ = await asyncio.to_thread(contents.of_copy, given)
+                await self._remember(keys.drop_null())
 
     async def _remember(self, keys: pa.Array) -> None:
         if len(new := keys.filter(~await self._are_told(keys))):

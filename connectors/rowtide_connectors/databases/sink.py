@@ -40,6 +40,7 @@ class DatabaseSink(Sink):
         if held := target.columns():
             if shape.is_history and not written:
                 self._refuse_repeating(target, held)
+            self.inherits_rows = shape.is_history and position is None and self._starts_late
             dropped = fitting.evolve(written)
         else:
             position, dropped = None, []
@@ -113,9 +114,13 @@ class DatabaseSink(Sink):
         self._target = self.TARGET(url, self.options.schema_, table, may_create=may_create)
         return self._target
 
+    @property
+    def _starts_late(self) -> bool:
+        reading = self.context.connector.reading
+        return bool(reading and reading.starts)
+
     def _refuse_repeating(self, target: Target, held: Sequence[Held]) -> None:
-        reading, times = self.context.connector.reading, find(held, "_ts")
-        if not times or (reading and reading.starts) or self._position.is_shared():
+        if not (times := find(held, "_ts")) or self._starts_late or self._position.is_shared():
             return
         if target.run(
             f"SELECT 1 FROM {target.table} WHERE {target.quote(times.name)} IS NOT NULL LIMIT 1"

@@ -124,7 +124,7 @@ class Sink(Plugin, ABC):
     stores_deletes: ClassVar[bool] = False
     """Not public. Its target keeps the key of each delete, as a history does, even with no such row."""
     inherits_rows = False
-    """Not public. With `stores_deletes`, `open` sets it if the target has a dropped sink's rows."""
+    """Not public. `open` sets it if a target that keeps deletes may have a dropped sink's rows."""
     most_rows = 10_000
     """With no transactions: how many changes a write may have."""
     most_refusals: int | None = None
