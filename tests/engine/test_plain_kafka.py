@@ -63,3 +63,12 @@ def test_a_catalog_topic_that_would_expire_is_refused(kafka_url, kafka_admin):
     kafka_admin.client.create_topics([NewTopic("_rowtide.catalog", 1)])["_rowtide.catalog"].result(30)
     with pytest.raises(rowtide.LogError, match=r"_rowtide\.catalog exists.*retention\.ms=-1"):
         rowtide.connect(kafka_url)
+
+
+def test_a_topic_of_named_subscriptions_that_would_expire_is_refused(kafka_url, kafka_admin):
+    name = "_rowtide.subscriptions"
+    kafka_admin.client.create_topics([NewTopic(name, 1)])[name].result(30)
+    with rowtide.connect(kafka_url) as db:
+        db.execute("CREATE TABLE t (n INT)")
+        with pytest.raises(rowtide.LogError, match=f"{name} exists"), db.continuous("FROM t", name="watch"):
+            pass

@@ -18,7 +18,7 @@ from rowtide.arrays import binary
 from rowtide.catalog import Catalog
 from rowtide.errors import AlreadyExists, BadToken, NotFound, QueryError, TokenExpired
 from rowtide.formats import dump_versioned, load_versioned
-from rowtide.log import Log, Partition, Records, TopicSpec, read_span
+from rowtide.log import Log, Partition, Records, TopicSpec, open_topic, read_span
 from rowtide.log.leaps import is_lost
 from rowtide.subscriptions.planner import Query
 from rowtide.subscriptions.tokens import Token
@@ -149,7 +149,8 @@ class Durables:
                 self._acknowledged[identity] = token
 
     async def _write(self, values: Mapping[str, Mapping[str, Any] | None]) -> None:
-        partition = self._partition or Partition((await self._log.create_topics([TOPIC]))[0], 0)
+        in_use = self._partition if self._position else None
+        partition = in_use or Partition(await open_topic(self._log, TOPIC), 0)
         contents = [dump_versioned(v, FORMAT) if v else None for v in values.values()]
         keys = binary([key.encode() for key in values])
         await self._log.append([Records(partition, binary(contents), keys)], atomic=False)
