@@ -10,6 +10,7 @@ SELECT coalesce(rse, '') AS rse,
        sum(CASE WHEN type = 'transfer-done' THEN bytes ELSE 0 END) AS transferred_bytes,
        count(*) FILTER (type IN ('deletion-done', 'deletion-not-found')) AS deletions,
        count(*) FILTER (type = 'deletion-failed') AS deletion_failures,
+       count(*) FILTER (type = 'check-failed') AS failed_checks,
        count(*) FILTER (type = 'bad-copy') AS bad_copies,
        count(*) FILTER (type = 'lost') AS lost_files
 FROM history(data.events) GROUP BY 1;
@@ -37,7 +38,8 @@ LEFT JOIN data.queue_totals USING (state)
 GROUP BY state;
 
 CREATE METRIC IF NOT EXISTS data_damage WITH (type = 'counter', help = 'Found so far.') AS
-SELECT coalesce(sum(bad_copies), 0) AS bad_copies, coalesce(sum(lost_files), 0) AS lost_files
+SELECT coalesce(sum(bad_copies), 0) AS bad_copies, coalesce(sum(lost_files), 0) AS lost_files,
+       coalesce(sum(failed_checks), 0) AS failed_checks
 FROM data.event_totals;
 
 -- Of the largest, so that the series are bounded.

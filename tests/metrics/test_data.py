@@ -1,6 +1,7 @@
 """The metrics of data management, and the names that its dashboard asks for."""
 
 import asyncio
+from contextlib import suppress
 
 import rowtide
 from rowtide_agents.data import DataManager
@@ -47,6 +48,8 @@ def work(db, folder):
     data.remove_rule(rule.id, now=True, purge=True)
     data.upload(folder / "hidden1", rse="A", scope="s", name="hidden4")
     data.add_rule("s:hidden4", copies=1, rses="GONE")
+    with suppress(rowtide.Error):
+        data.check("GONE")
 
 
 async def test_the_figures_are_right_and_name_no_place_or_file(tmp_path):
@@ -56,7 +59,8 @@ async def test_the_figures_are_right_and_name_no_place_or_file(tmp_path):
         lines = (line.rsplit(" ", 1) for line in text.splitlines() if line.startswith("data_"))
         found.update({name: float(value) for name, value in lines})
         seen.update({name: found.get(name) for name in EXPECTED})
-        return seen == EXPECTED and found['data_work_transfer_failures_total{rse="GONE"}']
+        failures = 'data_work_transfer_failures_total{rse="GONE"}', "data_damage_failed_checks_total"
+        return seen == EXPECTED and all(map(found.get, failures))
 
     found, seen = {}, {}
     with Served(tmp_path / "log", worker=True) as server, server.client() as client:

@@ -167,7 +167,7 @@ function Content({ did, type }) {
       columns=${type === "DATASET" ? ENTRIES.filter(({ label }) => !["Type", "Files"].includes(label)) : ENTRIES}
       keyOf=${({ did }) => did}
       none=${html`<p class="padded muted">It is empty.</p>`}
-      narrow=${html`<code>rowtide data ls</code> gives them all.`}
+      narrow=${html`<code>rowtide data list</code> gives them all.`}
     />
   `;
 }

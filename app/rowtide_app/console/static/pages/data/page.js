@@ -62,7 +62,7 @@ function Lost({ count }) {
 
 function None({ who }) {
   const steps = [
-    "rowtide data rse add DISK1 --url /srv/stores/disk1",
+    "rowtide data rse add DISK1 --store-url /srv/stores/disk1",
     "rowtide data scope add run1",
     "rowtide data upload --rse DISK1 --scope run1 --dataset raw FILE...",
   ];
