@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+import rowtide
 from rowtide import errors
 from rowtide.remote.transport import error_from
 from rowtide_app.http.bodies import SMALL_BODY_BYTES
-from rowtide_app.http.connections import MAX_HEAD_BYTES, MAX_URL_BYTES
+from rowtide_app.http.connections import MAX_HEAD_BYTES, MAX_URL_BYTES, Connection
 from rowtide_app.http.endpoint import Endpoint
 from rowtide_app.http.errors import error_body, status_of
 from tests.server.helpers import refusal, whoami
@@ -188,6 +189,20 @@ def test_behind_a_proxy_no_token_is_taken_from_elsewhere(tmp_path, monkeypatch, 
     with Served(tmp_path / "log", endpoint=Endpoint(port=0, **options)) as server:
         assert whoami(server, server.token, X_Forwarded_For="10.0.0.1").status_code == status
         assert httpx.get(f"{server.url}/ready").status_code == 200
+
+
+def test_a_client_that_goes_round_the_proxy_keeps_its_token(tmp_path, monkeypatch):
+    for module in ("rowtide_app.http.endpoint", "rowtide.remote.protocol"):
+        monkeypatch.setattr(f"{module}.is_loopback", lambda _: False)
+    with Served(tmp_path / "log", endpoint=Endpoint(port=0, proxies=["10.0.0.0/24"])) as server:
+        received, receive = [], Connection.data_received
+        monkeypatch.setattr(
+            Connection, "data_received", lambda self, data: (received.append(data), receive(self, data))
+        )
+        with pytest.raises(rowtide.Forbidden, match="only through its proxy"):
+            rowtide.connect(server.url, token=server.token)
+    assert received
+    assert server.token.encode() not in b"".join(received)
 
 
 def test_every_error_is_the_same_error_to_a_client():

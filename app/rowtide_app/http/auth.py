@@ -43,14 +43,17 @@ class Authenticator:
         """Refreshes the catalog, so that whatever any server has revoked or granted by now counts."""
         headers = dict(scope["headers"])
         protocol.require_same_version(client=_name(headers, protocol.HEADER) or protocol.VERSION)
-        if not self._endpoint.protects(scope["state"][PEER_ADDRESS]):
-            raise Forbidden("This server takes tokens only through its proxy, which has TLS. Use that URL.")
+        self.require_protected(scope)
         return self._host.session(
             await self._login(scope, headers),
             database=_name(headers, "Rowtide-Database"),
             origin=_name(headers, "Rowtide-Origin"),
             address=address_of(scope),
         )
+
+    def require_protected(self, scope: Scope) -> None:
+        if not self._endpoint.protects(scope["state"][PEER_ADDRESS]):
+            raise Forbidden("This server takes tokens only through its proxy, which has TLS. Use that URL.")
 
     async def _login(self, scope: Scope, headers: Mapping[bytes, bytes]) -> Login:
         user, secret = _credential(headers.get(b"authorization"))

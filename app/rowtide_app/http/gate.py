@@ -6,11 +6,13 @@ import logging
 from collections.abc import Callable, Mapping
 
 from fastapi import Response
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rowtide.access.audit import Audit, Event
 from rowtide.errors import Error
+from rowtide.remote import protocol
 from rowtide.sql.option_syntax import without_values
 from rowtide_app.console.routes import is_console
 from rowtide_app.http.auth import REFUSED_TOKEN, SESSION, Authenticator, address_of
@@ -63,6 +65,9 @@ class Gate:
             if path not in OPEN_PATHS and not is_console(scope["method"], path):
                 session = scope[SESSION] = await self._authenticator.session(scope)
                 account = session.user
+            elif protocol.HEADER in Headers(scope=scope):
+                # With no TLS, the SDK asks here whether it should send its token at all.
+                self._authenticator.require_protected(scope)
             await self._app(scope, receive, send_auditing)
         except (ClientDisconnect, asyncio.CancelledError):
             # The client has left, or the server is stopping. There is nobody to tell.
