@@ -126,3 +126,11 @@ def test_a_folder_that_has_gone_is_down_and_is_not_made_again(tmp_path):
     with rowtide.connect(tmp_path / "here") as here, pytest.raises(rowtide.MissingSource, match="no site in"):
         here.static("FROM beds")
     assert not folder.exists()
+
+
+def test_the_token_file_of_the_asking_process_plays_no_part(here, tmp_path, monkeypatch):
+    with rowtide.connect(tmp_path / "there") as there:
+        there.execute(BEDS)
+    monkeypatch.setenv("ROWTIDE_TOKEN_FILE", str(tmp_path / "missing"))
+    here.execute(f"CREATE FOREIGN TABLE beds WITH ({reaching(tmp_path / 'there')})")
+    assert tuples(here.static("SELECT count(*) FROM beds")) == [(2,)]

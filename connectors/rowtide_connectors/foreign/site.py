@@ -117,7 +117,7 @@ class SiteTable(Awaiting):
         return self.outcome(ask())
 
     async def _connect(self) -> "_Served | aio.Connection":
-        settings = self.options.settings(Settings.load())
+        settings = self.options.settings(Settings.load(token=""))
         if self.options.is_served:
             return _Served(settings)
         if "://" not in settings.url and not is_site(Path(settings.url)):
