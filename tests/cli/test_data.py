@@ -121,10 +121,45 @@ def test_copies_are_made_checked_healed_and_fetched(data):
     assert partly.endswith("That leaves 1 of 2 files fetched.")
     assert [each.name for each in Path("rest/s").iterdir()] == ["two"]
     assert data.column("state", "list s:one") == ["LOST"]
-    assert "Warning: s:d is incomplete" in data("download s:d --folder rest").stderr
+    assert "s:d is incomplete: it has lost 1 member, s:one." in data.fails("download s:d --folder rest")
+    assert data.column("is_incomplete", "rule list") == [True]
     assert data.attempt("check A B").returncode == 1
     unknown = data.attempt("check NOWHERE C")
     assert (unknown.returncode, "at C: all is well" in unknown.stderr) == (1, True)
+
+
+def test_a_loss_is_reported_everywhere_until_it_is_accepted(direct):
+    direct("upload --rse A --scope s two --name apart")
+    direct("container add s:box")
+    direct("attach s:box s:d")
+    direct("close s:d")
+    id = direct("rule add s:box --copies 2 --rses tier=1 --wait").stdout.strip()
+    for rse in "AB":
+        direct.copy(rse, "s:one").unlink()
+    checked = direct.attempt("check --format jsonl")
+    outcomes = [(row["rse"], row["outcome"]) for row in map(json.loads, checked.stdout.splitlines())]
+    assert (checked.returncode, outcomes) == (1, [("A", "lost"), ("B", "lost")])
+
+    said = direct.fails("download s:box s:apart --folder out")
+    assert sorted(each.name for each in Path("out/s").iterdir()) == ["apart", "two"]
+    with pytest.raises(rowtide.Error, match="s:box is incomplete: it has lost 1 member, s:one"):
+        direct.api.download("s:b*", "out")
+    assert "s:box is incomplete" in direct(f"rule wait {id}").stderr
+    assert ", incomplete" in direct("rule list --format table").stdout
+    assert "has lost 1 member, s:one." in direct(f"rule explain {id}").stdout
+
+    direct(said.partition("with: rowtide data ")[2])
+    assert direct("download s:box --folder out").stdout == "out/s/two\n"
+    assert direct.column("is_incomplete", "rule list") == [False]
+
+
+def test_a_check_calls_no_copy_lost_whose_file_a_later_store_gives_back(direct):
+    direct("upload --rse B --scope s one")
+    for rse in "AB":
+        direct.copy(rse, "s:one").write_bytes(b"evil")
+    assert direct.attempt("check").returncode == 1
+    direct.copy("B", "s:one").write_bytes(b"1" * 1536)
+    assert direct.column("outcome", "check") == ["dropped", "registered"]
 
 
 def test_a_wait_for_a_stuck_rule_fails_with_the_explanation(data):

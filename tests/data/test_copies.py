@@ -182,6 +182,26 @@ def test_a_lost_file_leaves_its_datasets_keeps_its_remains_and_can_come_back(twi
     assert (dataset.files, dataset.is_incomplete) == (1, False)
 
 
+@on_both_catalogs
+def test_a_loss_is_named_only_to_readers_and_ends_by_an_erase_or_a_detach(twice):
+    twice.add_scope("own")
+    twice.upload("own:secret", "A", dataset="s:d")
+    twice.add_dataset("s:closed")
+    twice.attach("s:closed", ["own:secret", "s:f"])
+    twice.close_collection("s:closed")
+    twice.declare_bad("own:secret", "A")
+    assert "own:secret" in twice.show("s:d").missing
+    hidden = twice.user("ben").show("s:d").missing
+    assert hidden == "s:d is incomplete: it has lost 1 member. An admin can see which."
+    twice.erase("own:secret", now=True)
+    twice.settle()
+    assert [bool(twice.show(did).missing) for did in ("s:d", "s:closed")] == [False, True]
+    with refused(twice, InputError, "is closed"):
+        twice.detach("s:closed", ["own:secret", "s:f"])
+    assert not twice.detach("s:closed", ["own:secret"]).is_incomplete
+    check(snapshot(twice))
+
+
 def test_a_store_is_removed_only_when_it_is_empty_and_its_place_can_then_be_used_again(twice):
     twice.set_quota("ana", "A", 5)
     with refused(twice, InputError, "still has replicas, such as one of s:f"):

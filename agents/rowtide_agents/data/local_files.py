@@ -168,6 +168,7 @@ async def upload(
 async def download(
     desk: Desk,
     files: Sequence[File],
+    losses: Sequence[str],
     folder: Path,
     rse: str | None,
     overwrite: bool,
@@ -175,7 +176,8 @@ async def download(
 ) -> list[Path]:
     """Each goes to `folder/scope/name`, and appears only once its checksums have been seen to be right.
 
-    One that no store can give does not keep the rest from being fetched.
+    One that no store can give does not keep the rest from being fetched. Nor do the `losses`, which say what
+    collections no longer have.
     """
 
     async def fetch(file: File) -> Path:
@@ -223,7 +225,10 @@ async def download(
     await desk.flush()
     if lacking:
         tally = f"That leaves {len(files) - len(lacking):,} of {len(files):,} files fetched."
-        raise _shortfall(lacking, tally if len(files) > 1 else "")
+        raise _shortfall(lacking, "\n".join([tally if len(files) > 1 else "", *losses]))
+    if losses:
+        tally = f"Only what is left is fetched: {len(files):,} file{'s' * (len(files) != 1)}. "
+        raise Error(tally + "\n".join(losses))
     return paths
 
 

@@ -26,7 +26,7 @@ from rowtide_agents.applications import catch_up, stand_in
 from rowtide_agents.data import local_files
 from rowtide_agents.data.agents.checks import Checked
 from rowtide_agents.data.application import NAME
-from rowtide_agents.data.catalog.rows import Rule
+from rowtide_agents.data.catalog.rows import File, Rule
 from rowtide_agents.data.desk import Desk, LocalDesk
 from rowtide_agents.data.local_files import OnBytes
 from rowtide_agents.data.operations import (
@@ -192,7 +192,7 @@ class DataManager:
 
     def download(
         self,
-        did: str,
+        did: str | Sequence[str],
         folder: AnyPath = ".",
         *,
         rse: str | None = None,
@@ -201,25 +201,32 @@ class DataManager:
     ) -> list[Path]:
         """Fetch a file, or all of a collection's, to `folder/scope/name`. Those already there are skipped.
 
-        With * or ? in `did`, it fetches all that match.
+        With * or ? in `did`, it fetches all that match. If a collection is incomplete, it fetches the rest
+        and then fails.
         """
-        dids = [each.did for each in self.search(did)] if searching.has_wildcards(did) else [did]
-        if not dids:
-            raise NotFound(f"Nothing matches {did}.")
-        wanted = list({file.did: file for each in dids for file in self.list_files(each)}.values())
+        wanted, losses = dict[str, File](), dict[str, str]()
+        for given in [did] if isinstance(did, str) else did:
+            dids = [each.did for each in self.search(given)] if searching.has_wildcards(given) else [given]
+            if not dids:
+                raise NotFound(f"Nothing matches {given}.")
+            for each in dids:
+                wanted |= {file.did: file for file in self.list_files(each)}
+                if each not in wanted and (missing := self.show(each).missing):
+                    losses[each] = missing
+        files, lost = list(wanted.values()), list(losses.values())
         return self._run(
             lambda desk: local_files.download(
-                desk, wanted, local_files.path_of(folder), rse, overwrite, on_bytes
+                desk, files, lost, local_files.path_of(folder), rse, overwrite, on_bytes
             ),
             changes=True,
         )
 
     def wait(
         self, id: str, *, timeout: Timeout = None, on_look: Callable[[Rule], None] | None = None
-    ) -> Rule:
+    ) -> rules.RuleReport:
         """Until the rule is OK, or can get no further. With no worker, a direct connection does the work."""
 
-        async def watch(db: aio.Connection, desk: Desk) -> Rule:
+        async def watch(db: aio.Connection, desk: Desk) -> rules.RuleReport:
             helping, next_status = asyncio.create_task(stand_in(db, NAME)), 0.0
             try:
                 async with asyncio.timeout(seconds):

@@ -16,13 +16,16 @@ from rowtide_agents.data.catalog.rows import (
     Subscription,
 )
 from rowtide_agents.data.catalog.work import PAGE, Work
-from rowtide_agents.data.keeping.hierarchy import withdraw
+from rowtide_agents.data.keeping.hierarchy import close_gaps, withdraw
 from rowtide_agents.data.keeping.rule_states import begin_removing
 
 
 def forget(work: Work, erased: Sequence[File | Collection]) -> None:
     """A file's own row stays until its last copy has been deleted."""
     dids = [each.did for each in erased]
+    # A collection that would have let the file go no longer misses it.
+    gaps = ((gap, work.one(Collection, gap.parent)) for gap in work.among(Gap, "child", dids))
+    close_gaps(work, [gap for gap, parent in gaps if not (parent.closed_at or parent.is_monotonic)])
     withdraw(work, erased)
     for rule in work.among(Rule, "did", dids):
         begin_removing(rule, purge=True)

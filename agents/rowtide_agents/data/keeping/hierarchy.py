@@ -106,12 +106,24 @@ def withdraw(work: Work, gone: Sequence[File | Collection]) -> None:
 def reinstate(work: Work, found: Sequence[File]) -> None:
     """Files that were lost go back to the datasets that they left, even closed ones."""
     files, by_parent = {file.did: file for file in found}, defaultdict(list)
-    for gap in work.among(Gap, "child", files):
+    for gap in (gaps := work.among(Gap, "child", files)):
         by_parent[gap.parent].append(files[gap.child])
-        work.remove(gap)
+    close_gaps(work, gaps)
     for did, children in by_parent.items():
-        link(work, parent := work.one(Collection, did), children)
-        parent.is_incomplete = bool(work.find(Gap, Gap.c.parent == did, limit=1))
+        link(work, work.one(Collection, did), children)
+
+
+def close_gaps(work: Work, gaps: Sequence[Gap]) -> None:
+    for gap in gaps:
+        work.remove(gap)
+    for did in sorted({gap.parent for gap in gaps}):
+        work.one(Collection, did).is_incomplete = bool(work.find(Gap, Gap.c.parent == did, limit=1))
+
+
+def incomplete(work: Work) -> set[str]:
+    """The collections that lack a member, and all those above them."""
+    dids = set(work.execute(sa.select(Gap.c.parent).distinct()).scalars())
+    return dids.union(*map(Lineage(work, dids).above, dids))
 
 
 def _is_lost(child: File | Collection) -> bool:

@@ -4,9 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from rowtide.errors import AlreadyExists, InputError, NotFound
-from rowtide_agents.data.catalog.rows import Collection, CollectionType, Content, File, Reservation, Retired
+from rowtide_agents.data.catalog.rows import (
+    Collection,
+    CollectionType,
+    Content,
+    File,
+    Gap,
+    Reservation,
+    Retired,
+)
 from rowtide_agents.data.catalog.work import Work, pages
-from rowtide_agents.data.keeping.hierarchy import Lineage, link, unlink
+from rowtide_agents.data.keeping.hierarchy import Lineage, close_gaps, link, unlink
 from rowtide_agents.data.names import name_of, scope_of
 from rowtide_agents.data.operations.actor import Actor, existing
 from rowtide_agents.data.operations.lifetimes import set_expiry
@@ -105,19 +113,25 @@ def add_members(
 
 @writes
 def detach(work: Work, actor: Actor, parent: Did, children: Dids) -> Collection:
-    """Its rules let go of the files that they no longer reach. Nothing is erased."""
+    """Its rules let go of the files that they no longer reach. Nothing is erased.
+
+    To detach a member that it has lost is to accept the loss, which even a closed collection may do.
+    """
     collection = actor.collection(work, parent, to_change=True)
-    if collection.closed_at or collection.is_monotonic:
+    gaps = [gap for gap in work.among(Gap, "child", set(children)) if gap.parent == parent]
+    close_gaps(work, gaps)
+    present = set(children) - {gap.child for gap in gaps}
+    if present and (collection.closed_at or collection.is_monotonic):
         raise InputError(
             f"{parent} is {'closed' if collection.closed_at else 'monotonic'}, so nothing leaves it."
         )
     work.among(File, "did", children)
     members = _members(work, collection, children)
-    for did in sorted(set(children) - members):
+    for did in sorted(present - members):
         actor.scope_of(work, did)
         raise NotFound(f"{did} is not in {parent}.")
     unlink(work, collection, [existing(work, did) for did in sorted(members)])
-    for did in sorted(members):
+    for did in sorted(set(children)):
         work.tell("detach", did=did, account=actor.own.name, detail=parent)
     return collection
 

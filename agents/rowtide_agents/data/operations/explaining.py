@@ -13,6 +13,7 @@ from rowtide_agents.data.catalog.work import Work
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.operation import Office, inspects, with_health
 from rowtide_agents.data.operations.rules import shown, visible_rule
+from rowtide_agents.data.operations.searching import missing_from
 from rowtide_agents.data.values import Word
 
 NO_WORKER = "No worker is running, so nothing moves. Start one with rowtide worker, or with rowtide serve."
@@ -31,17 +32,19 @@ def explain_rule(office: Office, id: Word) -> Explanation:
     """What it still lacks, why, and what happens next."""
     with office.catalog.reading() as work:
         rule = visible_rule(work, office.actor, id)
-        sentences = [_summary(rule), *_causes(work, office.actor, rule), *_next(work, rule)]
+        missing = missing_from(work, office.actor, rule.did)
+        sentences = [_summary(rule, bool(missing)), *filter(None, [missing])]
+        sentences += [*_causes(work, office.actor, rule), *_next(work, rule)]
         if rule.state not in ("OK", "SUSPENDED"):
             sentences += [PAUSED] if work.is_paused else [] if office.has_worker else [NO_WORKER]
             sentences += [office.failure] if office.failure else []
         return Explanation(shown(work, office.actor, rule), sentences)
 
 
-def _summary(rule: Rule) -> str:
+def _summary(rule: Rule, is_incomplete: bool) -> str:
     locks = rule.locks_ok + rule.locks_replicating + rule.locks_stuck
     if rule.state == "OK" and not locks:
-        return f"The rule is OK: {rule.did} has no files yet."
+        return f"The rule is OK: {rule.did} has no files {'left' if is_incomplete else 'yet'}."
     if locks == 1:
         return (
             f"The rule is {rule.state}: the copy that it has placed is {'not ' * (not rule.locks_ok)}there."

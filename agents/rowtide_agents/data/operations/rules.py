@@ -1,6 +1,6 @@
 """Replication rules."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -19,6 +19,7 @@ from rowtide_agents.data.catalog.rows import (
     Transfer,
 )
 from rowtide_agents.data.catalog.work import Work
+from rowtide_agents.data.keeping.hierarchy import incomplete
 from rowtide_agents.data.keeping.rule_states import begin_removing, reconsider, tell_of
 from rowtide_agents.data.keeping.ruling import establish, twin_of
 from rowtide_agents.data.names import scope_of
@@ -41,6 +42,12 @@ from rowtide_agents.data.values import (
 )
 
 GRACE = timedelta(hours=1)
+
+
+@dataclass(slots=True)
+class RuleReport(Rule):
+    is_incomplete: bool = False
+    """Its collection has lost a member, however deep. Its state speaks only of the files that are left."""
 
 
 @writes
@@ -155,9 +162,9 @@ def move_rule(work: Work, actor: Actor, id: Word, rses: Expression) -> Rule:
 
 
 @reads
-def get_rule(work: Work, actor: Actor, id: Word) -> Rule:
+def get_rule(work: Work, actor: Actor, id: Word) -> RuleReport:
     """One rule, with its counts of locks."""
-    return shown(work, actor, visible_rule(work, actor, id))
+    return _reports(work, actor, [visible_rule(work, actor, id)])[0]
 
 
 @reads
@@ -170,7 +177,7 @@ def list_rules(
     state: Annotated[RuleState, BeforeValidator(upper)] | None = None,
     subscription: Word | None = None,
     after: After = None,
-) -> Page[Rule]:
+) -> Page[RuleReport]:
     """Those on a DID, or else all of the caller's. An admin sees everyone's."""
     wanted = {
         "did": did and actor.did(work, did).did,
@@ -184,7 +191,7 @@ def list_rules(
     if not (did or actor.sees_all):
         query = query.where(Rule.c.account.in_(actor.accounts(work)))
     page = page_of(work, Rule, query, after, Rule.c.did, Rule.c.id)
-    return Page([shown(work, actor, each) for each in page.items], page.after)
+    return Page(_reports(work, actor, page.items), page.after)
 
 
 @reads
@@ -228,6 +235,14 @@ def shown(work: Work, actor: Actor, rule: Rule) -> Rule:
     except (Forbidden, NotFound):
         return replace(rule, error=ADMINS_ONLY)
     return rule
+
+
+def _reports(work: Work, actor: Actor, rules: list[Rule]) -> list[RuleReport]:
+    lacking, values_of = incomplete(work), Rule.layout.values_of
+    reports = [RuleReport(*values_of(shown(work, actor, each))) for each in rules]
+    for each in reports:
+        each.is_incomplete = each.did in lacking
+    return reports
 
 
 def _establish(work: Work, actor: Actor, rule: Rule, top: File | Collection) -> Rule:

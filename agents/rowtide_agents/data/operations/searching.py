@@ -19,18 +19,20 @@ from rowtide_agents.data.catalog.rows import (
     Content,
     DidType,
     File,
+    Gap,
     MetadataKey,
     Metadatum,
     ValueType,
 )
 from rowtide_agents.data.catalog.work import Work
-from rowtide_agents.data.keeping.hierarchy import Lineage, files_within
+from rowtide_agents.data.keeping.hierarchy import Lineage, collections_within, files_within
 from rowtide_agents.data.keeping.hindering import hindrances
 from rowtide_agents.data.operations.actor import Actor
 from rowtide_agents.data.operations.metadata import EVENTS, metadata_of, read_as
 from rowtide_agents.data.operations.operation import PAGE_ROWS, Page, page_of, reads
 from rowtide_agents.data.values import BUILT_IN, MOST_BYTES, After, Did, Text
 
+_MOST_NAMED = 20
 _CONDITION = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_.-]*)\s*(<=|>=|!=|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _PATTERN = re.compile(r"[A-Za-z0-9_.*?-]{1,50}(:[A-Za-z0-9_./*?-]{0,300})?")
 _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -76,6 +78,8 @@ class Details:
     parents: list[str]
     held_back: str | None
     """Why it will outlast its lifetime."""
+    missing: str | None
+    """What a collection has lost, however deep."""
 
 
 _OF_FILES = {"type": sa.literal("FILE"), "files": sa.literal(1), **File.c}
@@ -143,7 +147,24 @@ def show(work: Work, actor: Actor, did: Did) -> Details:
     parents = list(filter(may_name, Lineage(work, [did]).parents(did)))
     held_back = hindrances(work, [did], may_name=may_name).get(did) if row.expires_at else None
     file, collection = (row, None) if isinstance(row, File) else (None, row)
-    return Details(file, collection, metadata_of(work, did), parents, held_back)
+    missing = missing_from(work, actor, did) if collection else None
+    return Details(file, collection, metadata_of(work, did), parents, held_back, missing)
+
+
+def missing_from(work: Work, actor: Actor, did: str) -> str | None:
+    """In words, which name only what the caller may read."""
+    gaps = Gap.layout.table.select().where(Gap.c.parent.in_(collections_within(did)))
+    if not (count := work.execute(gaps.with_only_columns(sa.func.count(Gap.c.child.distinct()))).scalar()):
+        return None
+    lack = f"{did} is incomplete: it has lost {count:,} member{'s' * (count != 1)}"
+    known = gaps.where(actor.may_read(work, Gap.c.parent), actor.may_read(work, Gap.c.child))
+    if not (some := work.read(Gap, known.order_by(Gap.c.child, Gap.c.parent).limit(_MOST_NAMED))):
+        return f"{lack}. An admin can see which."
+    names = dict.fromkeys(gap.child for gap in some)
+    return (
+        f"{lack}{', among them' if len(names) < count else ','} {', '.join(names)}. "
+        f"Its owner accepts a loss with: rowtide data detach {some[0].parent} {some[0].child}"
+    )
 
 
 def is_within(column: Any, top: File | Collection, after: list[str] | None) -> Any:

@@ -75,23 +75,16 @@ def download(
 ) -> None:
     """Fetch files, check them, and print their paths. Those that are there already are skipped."""
     from rowtide_agents.data.local_files import path_of
-    from rowtide_agents.data.operations.searching import has_wildcards
     from rowtide_app.cli.data import progress
 
-    paths: set[Path] = set()
+    label = f"Downloading {printable(dids[0])}" + " and more" * (len(dids) > 1)
     with managing(context, {"did": "DID"}) as data:
-        # All are looked up first, so that a mistake in the last is not found after hours.
-        for found in [data.show(did).collection for did in dids if not has_wildcards(did)]:
-            if found and found.is_incomplete:
-                say(f"Warning: {found.did} is incomplete: it no longer has every member that it was given.")
-        for did in dids:
-            try:
-                with progress.of_bytes(f"Downloading {printable(did)}") as on_bytes:
-                    fetched = data.download(did, folder, rse=rse, overwrite=overwrite, on_bytes=on_bytes)
-            except AlreadyExists as error:
-                raise AlreadyExists(str(error).replace("ask to overwrite it", "give --overwrite")) from None
-            for path in (each for each in fetched if each not in paths):
-                print(printable(str(path)), flush=True)
-            paths.update(fetched)
+        try:
+            with progress.of_bytes(label) as on_bytes:
+                paths = data.download(dids, folder, rse=rse, overwrite=overwrite, on_bytes=on_bytes)
+        except AlreadyExists as error:
+            raise AlreadyExists(str(error).replace("ask to overwrite it", "give --overwrite")) from None
+    for path in paths:
+        print(printable(str(path)), flush=True)
     where = path_of(folder).absolute()
     say(f"{counted(len(paths), 'file is', 'files are')} in {where}, with the right checksums.")

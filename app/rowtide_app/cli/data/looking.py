@@ -93,5 +93,6 @@ def show(context: typer.Context, did: DidArgument, format: FormatOption = Format
         found = data.show(did)
     row = whole(found.file or found.collection)
     more = {"metadata": found.metadata, "parents": found.parents, "held_back": found.held_back}
+    more["missing"] = found.missing
     state = "CLOSED" if row.get("closed_at") else "OPEN"
     print_one({"did": row["did"], "type": "FILE", "state": state, **row, **more}, format)

@@ -128,21 +128,36 @@ def check(
                 if len(chosen) == 1:
                     raise
                 say(f"Error: {error}")
-                outcomes["unchecked"] += 1
+                unchecked.append(rse)
                 continue
-            outcomes.update(each.outcome for each in checked.findings)
             copies = f"{counted(checked.copies, 'copy', 'copies')} ({Size(checked.bytes)})"
             problems = _tally(Counter(each.problem for each in checked.findings)) or "all is well"
             say(f"Checked {copies} at {rse}: {problems}.")
             yield from checked.findings
 
-    outcomes = Counter[str]()
+    unchecked: list[str] = []
     with managing(context, {"rse": "RSE", "expression": "RSE"}) as data:
-        print_rows(findings(), Finding, _brief, format, if_none=None)
+        found = list(findings())
+        if not no_heal:
+            _conclude(data, found)
+        outcomes = Counter(each.outcome for each in found)
+        print_rows(found, Finding, _brief, format, if_none=None)
         if outcomes["healing"]:
             say_if_still(data)
-    if outcomes["lost"] or outcomes["left"] or outcomes["unchecked"]:
+    if outcomes["lost"] or outcomes["left"] or unchecked:
         raise typer.Exit(1)
+
+
+def _conclude(data: "DataManager", findings: list["Finding"]) -> None:
+    """A later store may have shown that a file is lost after all, or have given it back."""
+    if bad := [each for each in findings if each.problem in ("missing", "corrupt")]:
+        lost = {each.did for each in data.search(where=["type=file", "state=lost"])}
+        for each in bad:
+            if each.did in lost:
+                each.outcome = "lost"
+            elif each.did and each.outcome == "lost":
+                is_wanted = any(copy.rse == each.rse and copy.locks for copy in data.list_replicas(each.did))
+                each.outcome = "healing" if is_wanted else "dropped"
 
 
 def _check(data: "DataManager", rse: str, quick: bool, heal: bool) -> "Checked":

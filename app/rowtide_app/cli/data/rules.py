@@ -24,6 +24,7 @@ from rowtide_app.cli.data.showing import Size, ending, moment, print_one, print_
 if TYPE_CHECKING:
     from rowtide_agents.data import DataManager
     from rowtide_agents.data.catalog.rows import Lock, Rule
+    from rowtide_agents.data.operations.rules import RuleReport
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The rule's id.")]
 RsesOption = Annotated[
@@ -153,6 +154,8 @@ def _wait(context: typer.Context, data: "DataManager", id: str, seconds: float |
         raise typer.Exit(1)
     copies = counted(rule.copies, "copy", "copies")
     say(f"The rule is OK: it keeps {copies} of each file in {rule.did}, which makes {rule.locks_ok:,}.")
+    if rule.is_incomplete:
+        say(f"Warning: {rule.did} is incomplete. See: rowtide data rule explain {id}")
 
 
 def list_rules(
@@ -175,7 +178,7 @@ def list_rules(
     format: FormatOption = Format.table,
 ) -> None:
     """List the rules on a DID, or else yours. An admin sees everyone's."""
-    from rowtide_agents.data.catalog.rows import Rule
+    from rowtide_agents.data.operations.rules import RuleReport
 
     with managing(context) as data:
         found = data.list_rules(did, account=account, state=state, subscription=subscription)
@@ -183,17 +186,17 @@ def list_rules(
             if_none = f"{did} has no rule of its own. To see what keeps it: rowtide data replica list {did}"
         else:
             if_none = "There are no such rules."
-        print_rows(islice(found, limit), Rule, _brief, format, if_none=if_none)
+        print_rows(islice(found, limit), RuleReport, _brief, format, if_none=if_none)
 
 
-def _brief(rule: "Rule") -> dict[str, Any]:
+def _brief(rule: "RuleReport") -> dict[str, Any]:
     locks = rule.locks_ok + rule.locks_replicating + rule.locks_stuck
     return {
         "id": rule.id,
         "did": rule.did,
         "copies": rule.copies,
         "rses": rule.rses,
-        "state": rule.state,
+        "state": rule.state + ", incomplete" * rule.is_incomplete,
         "there": f"{rule.locks_ok:,} of {locks:,}",
         "account": rule.account,
         "ends": "locked" if rule.is_locked else rule.expires_at,

@@ -58,11 +58,12 @@ export function Rules({ status, params: { state = "" } }) {
   `;
 }
 
-function Terms({ did, copies, rses, state, error }) {
+function Terms({ did, copies, rses, state, error, is_incomplete }) {
   return html`
     <div class="entry">
       <${Did} did=${did} />
       <p class="muted small">${counted(copies, "copy", "copies")} at <code>${rses}</code></p>
+      ${is_incomplete && html`<p class="fault small">The collection is incomplete.</p>`}
       ${error && state !== "OK" && html`<p class="fault small">${clipped(legible(error), 300)}</p>`}
     </div>
   `;
