@@ -277,3 +277,20 @@ def test_a_source_that_always_has_a_backlog_is_as_fresh_as_the_last_end_that_it_
     ):
         known.append(pursuit.caught_up_to(source, source.position, moment))
     assert known == [None, None, 1, None, 3]
+
+
+@pytest.mark.parametrize("keep", ["invalidation", "replication"])
+async def test_a_cache_does_not_answer_for_a_table_that_has_been_dropped(db, engine, hospital, keep):
+    hospital("CREATE TABLE other (id INTEGER PRIMARY KEY)")
+    await db.execute(f"{following(hospital)}; CREATE CACHE c FOR t WITH (keep = '{keep}', changes = 'copy')")
+    async with working(engine):
+        await until_chosen(db)
+        assert await ask(db, staleness=None) == ROWS
+        hospital("DROP TABLE t")
+
+        async def is_noticed():
+            return [row["state"] for row in await db.execute("SHOW SOURCES") if row["error"]] == ["running"]
+
+        await eventually(is_noticed)
+        with pytest.raises(rowtide.MissingSource):
+            await ask(db, staleness=None)

@@ -59,6 +59,8 @@ class ChangeTable:
         ]
         if len(feeds) != 1 or not feeds[0].source.copied.get(feeds[0].outside):
             raise Unsuitable("takes its changes from a table that no one source fills from a database")
+        if feeds[0].outside in feeds[0].source.missing:
+            raise Unsuitable("takes its changes from a table that its database no longer has")
         if Choice(feeds[0].source.options).where(feeds[0].outside):
             raise Unsuitable("takes its changes from a source that leaves some rows out")
         if table.definition.options.latest_retention:
