@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[1]
-PAGES = {path.stem: path for path in [*sorted(PROJECT.glob("*.md")), *sorted((PROJECT / "docs").rglob("*.md"))]}
+PAGES = {
+    path.stem: path for path in [*sorted(PROJECT.glob("*.md")), *sorted((PROJECT / "docs").rglob("*.md"))]
+}
 
 
 def page(name):

@@ -72,9 +72,9 @@ tests:
     interval: 30s
     input_series:
       - {series: 'rowtide_workers{job="rowtide-server"}', values: 1x8}
-      - series: 'rowtide_agent_state{job="rowtide-server", agent="sink(s)", state="failing"}'
+      - series: 'rowtide_agent_state{job="rowtide-server", agent="sink(s)", state="failed"}'
         values: 1 1 stale 1 stale 1 stale 1 stale
-      - {series: 'rowtide_agent_state{job="rowtide-server", agent="view(once)", state="failing"}', values: 1 stale}
+      - {series: 'rowtide_agent_state{job="rowtide-server", agent="view(once)", state="failed"}', values: 1 stale}
       - {series: 'rowtide_agent_state{job="rowtide-server", agent="view(idle)", state="paused"}', values: 1x8}
     alert_rule_test:
       - {alertname: RowtideAgentStopped, eval_time: 2m}
@@ -149,7 +149,7 @@ tests:
           - exp_labels: {severity: warning, metric: broken}
             exp_annotations:
               summary: The SQL metric broken gives no series.
-              action: Read its last_error in SHOW METRICS. Mend the view that it reads, or use CREATE OR REPLACE METRIC.
+              action: Read its error in SHOW METRICS. Mend the view that it reads, or use CREATE OR REPLACE METRIC.
 
   - name: a goal that stays missed, and not one that is missed for a window
     interval: 30s

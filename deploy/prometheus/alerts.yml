@@ -40,7 +40,7 @@ groups:
       # An agent that fails is restarted, and may look well at any one scrape.
       - alert: RowtideAgentStopped
         expr: |
-          max by (agent) (max_over_time(rowtide_agent_state{job=~"rowtide-(server|worker)", state=~"failing|no worker"}[1m]))
+          max by (agent) (max_over_time(rowtide_agent_state{job=~"rowtide-(server|worker)", state=~"failed|no worker"}[1m]))
           unless on () max(rowtide_workers{job=~"rowtide-(server|worker)"}) == 0
         for: 3m
         labels: {severity: critical}
@@ -88,7 +88,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The SQL metric {{ $labels.metric }} gives no series."
-          action: Read its last_error in SHOW METRICS. Mend the view that it reads, or use CREATE OR REPLACE METRIC.
+          action: Read its error in SHOW METRICS. Mend the view that it reads, or use CREATE OR REPLACE METRIC.
 
       # One bad moment stays in a policy's window for 15 minutes.
       - alert: RowtidePolicyMissed

@@ -155,9 +155,9 @@ async def test_a_running_query_outlives_a_merge_and_a_trim(db, engine, folder, m
 
 
 async def test_a_failing_archive_says_why_and_holds_the_log_back(db, engine, folder):
-    async def last_error():
+    async def error():
         [shown] = await db.execute("SHOW ARCHIVES")
-        return shown["state"] == "failing" and shown["last_error"]
+        return shown["state"] == "failed" and shown["error"]
 
     await db.execute(f"{ONE_PARTITION}; {archiving(folder)}")
     await db.execute("ALTER TABLE events SET (history_retention = '1 millisecond')")
@@ -165,7 +165,7 @@ async def test_a_failing_archive_says_why_and_holds_the_log_back(db, engine, fol
     unmounted = folder.rename(folder.with_name("unmounted"))
     running = asyncio.create_task((worker := Worker(engine)).run())
     try:
-        assert "must see the same folder" in await eventually(last_error)
+        assert "must see the same folder" in await eventually(error)
         await worker.keep_house()
     finally:
         await cancel_all([running])

@@ -63,4 +63,4 @@ async def equals_its_source(db, shop, query, own=None):
     try:
         await eventually(is_equal)
     except AssertionError:
-        pytest.fail(f"{query}: {await difference()}; {(await shown(db, 'shop'))['last_error']}")
+        pytest.fail(f"{query}: {await difference()}; {(await shown(db, 'shop'))['error']}")

@@ -52,7 +52,7 @@ class Site:
 
     async def failure(self, name):
         async with working(self.engine):
-            return (await in_state(self.db, name, "failed"))["last_error"]
+            return (await in_state(self.db, name, "failed"))["error"]
 
     async def trim(self, table):
         await self.catch_up()

@@ -119,7 +119,7 @@ async def test_it_stops_when_a_table_adopts_its_topic(db, engine):
     async with working(engine):
         await in_state(db, "k", "running")
         await db.execute("CREATE TABLE back WITH (topic = 'out'); INSERT INTO item VALUES (1, 'a')")
-        assert "belongs to the table" in (await in_state(db, "k", "failed"))["last_error"]
+        assert "belongs to the table" in (await in_state(db, "k", "failed"))["error"]
     assert not await messages(engine)
 
 

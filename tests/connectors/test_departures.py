@@ -13,7 +13,7 @@ TABLE = "CREATE TABLE {} (id INT PRIMARY KEY)"
 @on_each
 async def test_a_table_that_goes_stops_a_source_that_named_it_and_is_shown_by_any_other(db, engine, database):
     async def complaint():
-        return (await shown(db, "s"))["last_error"]
+        return (await shown(db, "s"))["error"]
 
     database.run(*map(TABLE.format, ("item", "day_1", "day_2")))
     await db.execute(f"CREATE SOURCE s WITH ({database.options}, tables = 'item, day_*')")

@@ -135,7 +135,7 @@ async def test_a_value_with_two_readings_stops_the_source_until_an_option_settle
     append(folder / "a.csv", b"day\n01/02/2024\n")
     await follow(db, folder)
     async with working(engine):
-        error = (await in_state(db, "s", "failed"))["last_error"]
+        error = (await in_state(db, "s", "failed"))["error"]
         assert "a.csv line 2" in error
         assert "date_order = 'dmy'" in error
         await db.execute("ALTER SOURCE s SET (date_order = 'dmy')")

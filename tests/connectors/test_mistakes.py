@@ -123,7 +123,7 @@ async def test_a_corrected_connector_starts_at_once(db, engine, script, systems,
     async with working(engine):
         await in_state(db, "shop", "retrying")
         await db.execute("ALTER SOURCE shop SET (system = 'mended')")
-        assert (await in_state(db, "shop", "running"))["last_error"] is None
+        assert (await in_state(db, "shop", "running"))["error"] is None
         await db.execute("ALTER SOURCE shop PAUSE; DROP SOURCE shop")
     assert "taken over" not in caplog.text
 

@@ -74,7 +74,7 @@ async def test_a_break_in_the_stream_stops_it_until_it_is_reset(db, engine, pg, 
     pg(damage.format(pg.slot("slot_name")[0][0]))
     pg("UPDATE item SET id = 3")
     async with working(engine):
-        assert re.search(reason, (await in_state(db, "shop", "failed"))["last_error"])
+        assert re.search(reason, (await in_state(db, "shop", "failed"))["error"])
         await db.execute("ALTER SOURCE shop RESET")
     await catch_up(engine)
     pg("INSERT INTO item VALUES (4)")

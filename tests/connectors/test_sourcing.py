@@ -217,7 +217,7 @@ async def test_its_life_is_shown_and_no_password_is(db, engine, script, monkeypa
     async with working(engine):
         await in_state(db, "shop", "running")
         script.error = ConnectionError("no route to db://ann:hunter2@host/shop")
-        assert "ann:***@host" in (await in_state(db, "shop", "retrying"))["last_error"]
+        assert "ann:***@host" in (await in_state(db, "shop", "retrying"))["error"]
         with pytest.raises(rowtide.ConnectorError, match="FORCE"):
             await db.execute("CREATE SOURCE IF NOT EXISTS shop WITH (connector = 'x'); DROP SOURCE shop")
         script.error = None

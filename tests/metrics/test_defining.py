@@ -99,7 +99,7 @@ async def test_a_metric_is_shown_replaced_and_dropped(db):
     await db.execute(f"{JOBS}; CREATE METRIC m WITH (help = 'it''s', type = counter) AS {BY_SITE}")
     await db.execute("CREATE METRIC IF NOT EXISTS M AS SELECT 1")
     [shown] = before = list(await db.execute("SHOW METRICS"))
-    assert (shown["type"], shown["state"], shown["series"], shown["last_error"]) == (
+    assert (shown["type"], shown["state"], shown["series"], shown["error"]) == (
         "counter",
         "running",
         6,

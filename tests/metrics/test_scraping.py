@@ -72,7 +72,7 @@ def test_a_metric_that_cannot_be_whole_is_left_out_and_harms_no_other(server, ad
     assert [line for line in text.splitlines() if not line.startswith(("#", "rowtide_"))] == ["fine 2.0"]
     assert samples(text, "rowtide_metric_series")["capped"] == 2
     assert "private" not in text
-    assert "private" in by(admin.execute("SHOW METRICS"), "name")["failing"]["last_error"]
+    assert "private" in by(admin.execute("SHOW METRICS"), "name")["failing"]["error"]
     admin.execute("DELETE FROM t WHERE k = 2")
     assert samples(scrape(server), "capped") == {"1": 1}
 

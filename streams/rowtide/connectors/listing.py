@@ -28,14 +28,14 @@ async def listing(engine: Engine, role: str, found: Sequence[Status]) -> Result:
             "state": state,
             **backlog._asdict(),
             "suspended": count,
-            "last_error": error,
+            "error": error,
         }
         for (connector, state, backlog, error), count in zip(found, counts, strict=True)
     ]
     texts = ("name", "connector", "tables" if role == "source" else "query", "state")
     numbers = ("lag", "retained_bytes") if role == "source" else ("lag",)
     columns = dict.fromkeys(texts, "string") | dict.fromkeys(numbers, "int64")
-    return Result.of_rows(rows, **columns, suspended="int64", last_error="string")
+    return Result.of_rows(rows, **columns, suspended="int64", error="string")
 
 
 async def _suspended(engine: Engine, connector: Connector) -> int | None:

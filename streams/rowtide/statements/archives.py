@@ -145,7 +145,7 @@ async def show(session: "Session") -> Result:
                 rows.append(await _described(session.engine, archive, agent))
     texts = dict.fromkeys(("name", "table", "predicate", "folder", "state"), "string")
     return Result.of_rows(
-        rows, **texts, **dict.fromkeys(("lag", "tuples", "files", "bytes"), "int64"), last_error="string"
+        rows, **texts, **dict.fromkeys(("lag", "tuples", "files", "bytes"), "int64"), error="string"
     )
 
 
@@ -161,5 +161,5 @@ async def _described(engine: Engine, archive: Archive, agent: AgentStatus) -> di
         "tuples": sum(file.rows for file in files),
         "files": len(files),
         "bytes": sum(file.size for file in files),
-        "last_error": agent.error,
+        "error": agent.error,
     }

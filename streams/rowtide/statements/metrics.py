@@ -96,12 +96,12 @@ async def show(session: "Session") -> Result:
             "state": outcome.state,
             "series": outcome.series,
             "max_series": outcome.metric.options.max_series,
-            "last_error": outcome.error,
+            "error": outcome.error,
         }
         for outcome in await session.host.metrics.all()
     ]
     texts = dict.fromkeys(("name", "type", "labels", "query", "state"), "string")
-    return Result.of_rows(rows, **texts, series="int64", max_series="int64", last_error="string")
+    return Result.of_rows(rows, **texts, series="int64", max_series="int64", error="string")
 
 
 def create_statement(session: "Session", name: str) -> str:

@@ -18,7 +18,7 @@ from rowtide.views.progress import sources_of, topics_read
 from rowtide.views.sights import sources_in_sight
 
 Kind: TypeAlias = Literal["table", "view", "archive", "source", "sink", "application"]
-State: TypeAlias = Literal["running", "starting", "paused", "failing", "no worker"]
+State: TypeAlias = Literal["running", "starting", "paused", "failed", "no worker"]
 
 _ASKED_AT_ONCE = 16
 
@@ -113,7 +113,7 @@ def _state(duty: Duty, heard: Mapping[int, Heard]) -> State:
     if duty.paused:
         return "paused"
     if duty.refusal or "failing" in statuses.values():
-        return "failing"
+        return "failed"
     if not statuses.keys() >= set(range(duty.tasks)):
         return "no worker"
     return "starting" if "starting" in statuses.values() else "running"

@@ -56,10 +56,10 @@ class Upkeeps:
 
     def _together(self, agents: Sequence[AgentStatus], going: str) -> Upkeep:
         """The first agent is its own. Any worker will soon take up a task that has none."""
-        troubles = ({"paused": "paused", "failing": "failed"}.get(agent.state) for agent in agents)
+        troubles = (agent.state for agent in agents if agent.state in ("paused", "failed"))
         lags = [agent.lag for agent in agents]
         return Upkeep(
-            next(filter(None, troubles), going if self._has_worker else "no worker"),
+            next(troubles, going if self._has_worker else "no worker"),
             None if None in lags else sum(filter(None, lags)),
             agents[0].state_bytes,
             next(filter(None, (agent.error for agent in agents)), None),

@@ -16,17 +16,16 @@ _COLUMNS = {
     "accounts": "name*, kind, admin BOOLEAN, groups TEXT[]",
     "agents": "name*, kind, state, lag BIGINT, state_bytes BIGINT, tasks BIGINT, workers TEXT[], error",
     "archives": "name*, table, predicate, folder, state, lag BIGINT, tuples BIGINT, files BIGINT, "
-    "bytes BIGINT, last_error",
+    "bytes BIGINT, error",
     "columns": "table*, position INTEGER, name*, type, nullable BOOLEAN, key BOOLEAN, default, check",
     "databases": "name*",
     "grants": "account, privilege, object, columns, condition, lapsed BOOLEAN",
-    "metrics": "name*, type, labels, query, state, series BIGINT, max_series BIGINT, last_error",
+    "metrics": "name*, type, labels, query, state, series BIGINT, max_series BIGINT, error",
     "policies": "name*, tables, priority BIGINT, goals, hours, budget, mode, statement",
     "producers": "table, name, kind, state, predicate, columns TEXT[], answers TEXT[], history, "
     "staleness DOUBLE, last_heard TIMESTAMPTZ, copy_of, rows BIGINT, bytes BIGINT, connector, error, id*",
-    "sinks": "name*, connector, query, state, lag BIGINT, suspended BIGINT, last_error",
-    "sources": "name*, connector, tables, state, lag BIGINT, retained_bytes BIGINT, suspended BIGINT, "
-    "last_error",
+    "sinks": "name*, connector, query, state, lag BIGINT, suspended BIGINT, error",
+    "sources": "name*, connector, tables, state, lag BIGINT, retained_bytes BIGINT, suspended BIGINT, error",
     "subscriptions": "account*, name*, table, state, lag BIGINT, query",
     "tables": "database*, name*, key, event_time, latest_retention, history_retention, kind",
     "views": "database*, name*, state, lag BIGINT, state_bytes BIGINT, suspended BIGINT, error",

@@ -7,7 +7,7 @@ const TONES = {
   good: ["running", "live", "ready"],
   busy: ["backfilling", "replacing", "starting", "creating", "dropping", "connecting", "loading"],
   warning: ["retrying", "no worker", "reconnecting", "lapsed", "slow", "refused"],
-  bad: ["failed", "failing", "down", "unreadable"],
+  bad: ["failed", "down", "unreadable"],
 };
 
 /** Shows what `useLoad` gave. Its child is a function of the data. */
