@@ -15,7 +15,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack, get_args
 import pyarrow as pa
 
 from rowtide.announcer import Announcer
-from rowtide.backend import Backend, OneTimeKind, Options
+from rowtide.backend import Backend, OneTimeKind, Options, place_in_script
 from rowtide.clock import Since, since_micros
 from rowtide.errors import Error, QueryError, SettingsError
 from rowtide.inputs import RowSource
@@ -232,12 +232,13 @@ class Connection(_Resource[Backend]):
         statements = [parse_one(sql)] if parameters else parse(sql)
         result, tolerance = Result.of_rows(), Tolerance.of(**tolerances)
         await self._registered()
-        for statement in statements:
+        for done, statement in enumerate(statements):
             earlier = result.warnings
-            bindings = bind(parameters, statement.placeholders)
-            result = await self._inner.execute(
-                statement, bindings, Options(kind, since_micros(since), limit, tolerance)
-            )
+            with place_in_script(done, len(statements)):
+                bindings = bind(parameters, statement.placeholders)
+                result = await self._inner.execute(
+                    statement, bindings, Options(kind, since_micros(since), limit, tolerance)
+                )
             result.warnings = [*earlier, *result.warnings]
         return result
 

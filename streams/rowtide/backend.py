@@ -1,8 +1,10 @@
 """What a connection needs from the other end, be that the log itself or a server."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol
 
+from rowtide.errors import Error, PublishRefused
 from rowtide.producer_registry import ProducerRegistry
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.publication import Published
@@ -79,6 +81,21 @@ class Backend(Protocol):
     async def discard_suspense(self, name: TableName, ids: Collection[str] | None) -> int: ...
 
     async def close(self) -> None: ...
+
+
+@contextmanager
+def place_in_script(done: int, total: int) -> Iterator[None]:
+    """A script is not a transaction, so an error in one says how far it got."""
+    try:
+        yield
+    except Error as error:
+        if total > 1:
+            few = {0: "no other was run", 1: "the one before it was done"}
+            outcome = few.get(done, f"the {done:,} before it were done")
+            parts, last = list(error.args), 1 if isinstance(error, PublishRefused) else 0
+            parts[last] = f"{parts[last]} Statement {done + 1:,} of {total:,} failed, and {outcome}."
+            error.args = tuple(parts)
+        raise
 
 
 async def run_script(backend: Backend, sql: str) -> None:

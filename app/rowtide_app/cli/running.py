@@ -8,9 +8,9 @@ from itertools import takewhile
 from typing import NamedTuple, cast
 
 import rowtide
-from rowtide.backend import OneTimeKind
+from rowtide.backend import OneTimeKind, place_in_script
 from rowtide.output import Row
-from rowtide.sql.dialect import Subscribe, parse
+from rowtide.sql.dialect import Statement, Subscribe, parse
 from rowtide.sql.plan import is_query
 from rowtide_app.cli.common import Format, UsageError, say, warn
 from rowtide_app.cli.printing import print_result, printer
@@ -36,26 +36,31 @@ class Options(NamedTuple):
 
 
 def run_script(db: "rowtide.Connection", script: str, options: Options) -> None:
-    for text, tree, _ in parse(script):
-        if isinstance(tree, Subscribe) or (options.kind is Kind.continuous and is_query(tree)):
-            if options.format is Format.json:
-                raise UsageError(
-                    "A JSON array must end, and a continuous query does not. Use the format jsonl."
-                )
-            with db.continuous(text, since=options.since, resume=options.resume) as subscription:
-                _follow(subscription, options)
-        elif options.resume and is_query(tree):
-            raise UsageError("--resume is for continuous queries. Add --kind continuous.")
-        else:
-            result = db.execute(
-                text,
-                kind="latest" if options.kind is Kind.continuous else cast(OneTimeKind, options.kind.value),
-                since=options.since,
-                limit=options.limit,
-                max_staleness=options.max_staleness,
-                allow_partial=options.allow_partial,
-            )
-            print_result(result, options.format, exact=options.exact)
+    statements = parse(script)
+    for done, statement in enumerate(statements):
+        with place_in_script(done, len(statements)):
+            _run(db, statement, options)
+
+
+def _run(db: "rowtide.Connection", statement: Statement, options: Options) -> None:
+    text, tree, _ = statement
+    if isinstance(tree, Subscribe) or (options.kind is Kind.continuous and is_query(tree)):
+        if options.format is Format.json:
+            raise UsageError("A JSON array must end, and a continuous query does not. Use the format jsonl.")
+        with db.continuous(text, since=options.since, resume=options.resume) as subscription:
+            _follow(subscription, options)
+    elif options.resume and is_query(tree):
+        raise UsageError("--resume is for continuous queries. Add --kind continuous.")
+    else:
+        result = db.execute(
+            text,
+            kind="latest" if options.kind is Kind.continuous else cast(OneTimeKind, options.kind.value),
+            since=options.since,
+            limit=options.limit,
+            max_staleness=options.max_staleness,
+            allow_partial=options.allow_partial,
+        )
+        print_result(result, options.format, exact=options.exact)
 
 
 def _follow(subscription: "rowtide.Subscription", options: Options) -> None:

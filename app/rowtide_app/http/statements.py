@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from rowtide.backend import OneTimeKind, Options
+from rowtide.backend import OneTimeKind, Options, place_in_script
 from rowtide.clock import since_micros
 from rowtide.mediation import trail
 from rowtide.remote.values import from_json
@@ -77,11 +77,12 @@ async def run_statements(
         once = replace(once, digest=sha256(await request.body()).hexdigest()[:32])
     result, warnings = Result.of_rows(), []
     for number, statement in enumerate(statements):
-        bindings = bind(parameters, statement.placeholders)
-        running = caller.execute(
-            statement, bindings, options._replace(once=once and once.within("sql", number))
-        )
-        result = await (while_connected(request, running) if is_query(statement.tree) else running)
+        with place_in_script(number, len(statements)):
+            bindings = bind(parameters, statement.placeholders)
+            running = caller.execute(
+                statement, bindings, options._replace(once=once and once.within("sql", number))
+            )
+            result = await (while_connected(request, running) if is_query(statement.tree) else running)
         warnings += result.warnings
     result.warnings = list(dict.fromkeys(warnings))
     headers = {"Rowtide-Database": quote(caller.database)}
