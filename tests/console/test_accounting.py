@@ -56,6 +56,9 @@ def test_an_admin_sees_usage_over_time_and_narrows_it(console):
     page.get_by_role("img", name=f"{day(-1)}: 60").hover()
     expect(legend).to_have_text(["m20", "m160"])
 
+    page.get_by_role("combobox", name="Month").select_option(f"{day(-200):%Y-%m}")
+    ranks(console, "project", ("physics", "1,000"))
+
     console.press("All time")
     console.press("physics")
     page.get_by_role("combobox", name="Show").select_option("jobs")

@@ -1,6 +1,7 @@
 // Periods, and the days, months or years that a chart has a column for. All are in UTC.
 
 const MOST_BUCKETS = 100;
+const MOST_MONTHS = 36;
 const LENGTHS = { day: 10, month: 7, year: 4 };
 
 export const PERIODS = [
@@ -10,10 +11,18 @@ export const PERIODS = [
   ["30", "30 days"],
 ];
 
-export function startOf(period) {
-  if (period === "all") return undefined;
-  const today = new Date().toISOString();
-  return period === "year" ? `${before(today, "month", 11)}-01` : before(today, "day", period - 1);
+export const isMonth = (period) => /^\d{4}-(0[1-9]|1[0-2])$/.test(period);
+
+export function recentMonths() {
+  return Array.from({ length: MOST_MONTHS }, (_, back) => before(Date.now(), "month", back));
+}
+
+/** A report's `from` and `to`. */
+export function spanOf(period) {
+  if (period === "all") return {};
+  if (isMonth(period)) return { from: `${period}-01`, to: period };
+  const today = Date.now();
+  return { from: period === "year" ? `${before(today, "month", 11)}-01` : before(today, "day", period - 1) };
 }
 
 /** In the finest grain that needs few enough, spelt as a report spells them. */

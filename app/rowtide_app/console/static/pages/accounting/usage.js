@@ -8,7 +8,7 @@ import { Choice, Field, Select } from "../../ui/controls.js";
 import { icons } from "../../ui/icons.js";
 import { Card } from "../../ui/layout.js";
 import { Empty, Loaded, Warnings } from "../../ui/states.js";
-import { PERIODS, bucketsBetween, startOf } from "./calendar.js";
+import { PERIODS, bucketsBetween, isMonth, recentMonths, spanOf } from "./calendar.js";
 import { Columns, MOST_SERIES, colourOf } from "./columns.js";
 import { Filters, Narrowing } from "./filters.js";
 import { ExportButton, Figures, REFRESH_MS, figure, report, total } from "./reports.js";
@@ -25,11 +25,11 @@ const MOST_RANKED = 12;
 export function Usage({ params, who }) {
   const among = (options, name) => (options.includes(params[name]) ? params[name] : options[0]);
   const periods = PERIODS.map(([id]) => id);
-  const period = among(periods, "period");
+  const period = isMonth(params.period) ? params.period : among(periods, "period");
   const split = among(Object.keys(GROUPS), "split");
   const measure = among(Object.keys(MEASURES), "measure");
   const filters = { project: params.project, user: params.user, machine: params.machine };
-  const selection = { ...filters, from: startOf(period) };
+  const selection = { ...filters, ...spanOf(period) };
   const usage = useLoad((signal) => look(selection, split, signal), [selection, split], {
     every: REFRESH_MS,
   });
@@ -39,6 +39,13 @@ export function Usage({ params, who }) {
   return html`
     <div class="toolbar">
       <${Choice} label="Period" options=${PERIODS} value=${period} onChange=${choose("period")} />
+      <${Field} label="Month" inline>
+        <${Select}
+          options=${[["", "Any"], ...recentMonths()]}
+          value=${isMonth(period) ? period : ""}
+          onChange=${choose("period")}
+        />
+      <//>
       <${Field} label="Show" inline>
         <${Select} options=${Object.entries(MEASURES)} value=${measure} onChange=${choose("measure")} />
       <//>

@@ -30,7 +30,7 @@ export const KINDS = [
     kind: "continuous",
     label: "Continuous",
     question: "What happens next?",
-    meaning: "Each new tuple, as it comes",
+    meaning: "Each change as it comes, after a snapshot if it is a view",
     example: (table) => ({ sql: `SELECT * FROM ${table}` }),
   },
   { kind: "static", label: "Static", meaning: "What its producers give when asked" },
