@@ -51,7 +51,7 @@ class Accounting:
                 centre, machine, format=format, columns=columns, timezone=timezone, replace=replace
             )
             tally = await collector.ingest([os.fspath(each) for each in listed])
-            await centre.catch_up()
+            await collector.charge()
             return tally
 
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths

@@ -50,8 +50,13 @@ def keep_books(turn: Turn) -> None:
         for part in (runs, waiting, holds, usage, accounts, ledger):
             part.close()
 
-    if reviews.has_changed("progress", "pauses"):
-        turn.publish("progress", [{"activity": "charging", "is_paused": policy.is_paused}])
+    progress = {
+        "activity": "charging",
+        "is_paused": policy.is_paused,
+        "has_suspended": waiting.has_suspended(),
+    }
+    if reviews.has_changed("progress", "pauses", also=progress["has_suspended"]):
+        turn.publish("progress", [progress])
     day = accounts.next_change()
     moments = holds.next_lapse(), datetime.combine(day, time(), UTC) if day else None
     turn.due = min(filter(None, moments), default=None)

@@ -66,6 +66,10 @@ class Centre:
         progress = await self.db.latest(f"SELECT is_paused FROM {NAME}.progress")
         return progress.warnings + [_PAUSED for row in progress if row["is_paused"]]
 
+    async def has_suspended(self) -> bool:
+        """Whether any job waits in suspense. Everyone may know that, but not whose or how many."""
+        return bool(await self.db.latest(f"SELECT 1 FROM {NAME}.progress WHERE has_suspended"))
+
     async def is_paused(self, activity: str) -> bool:
         return bool(
             await self.db.latest(f"SELECT activity FROM {NAME}.pauses WHERE activity = ?", [activity])

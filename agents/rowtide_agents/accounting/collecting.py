@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import rowtide
 from rowtide.suspense.entries import id_of
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.cut_lines import CutLines
+from rowtide_agents.accounting.oversight import count_waiting
 from rowtide_agents.accounting.stored_jobs import stored_jobs
 from rowtide_agents.accounting.tables import NAME
 from rowtide_connectors.schedulers.machine import Given, Machine
@@ -21,6 +23,8 @@ from rowtide_connectors.schedulers.watch import FINISHED_AFTER_SECONDS, POLL_SEC
 
 _JOBS = f"{NAME}.jobs"
 _SAMPLED_JOBS = 500
+_FEW_JOBS = 20_000
+_SECONDS_FOR_FEW, _SECONDS_FOR_MANY = 5, 0.25
 
 
 class CollectionPaused(rowtide.Error):
@@ -37,6 +41,10 @@ class Tally:
     suspended: int = 0
     corrections: int = 0
     """They are among the jobs."""
+    waiting: int = 0
+    """How many jobs, of this log or another, wait in suspense after it."""
+    is_charging: bool = False
+    """A worker has not got to the end of them, so more may come to wait."""
     units: set[str] = field(default_factory=set)
     """What was counted: lines, records or steps."""
     refusals: list[str] = field(default_factory=list)
@@ -62,7 +70,7 @@ class Collector:
         self._is_named_rightly = False
 
     async def ingest(self, paths: Sequence[str | Path]) -> Tally:
-        """Publish what is new in these files and folders. `Centre.catch_up` then charges it."""
+        """Publish what is new in these files and folders. `charge` then charges it."""
         files = await asyncio.to_thread(files_of, list(map(str, paths)))
         if await self._centre.is_paused("collection"):
             raise CollectionPaused(
@@ -72,6 +80,18 @@ class Collector:
         while chunk := await asyncio.to_thread(next, unread, None):
             await self._publish(chunk)
         return self.tally
+
+    async def charge(self) -> None:
+        """And count those that wait. A worker is waited for only where it will soon be done."""
+        await self._centre.catch_up()
+        if (tally := self.tally).jobs:
+            tally.is_charging = True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    _SECONDS_FOR_FEW if tally.jobs <= _FEW_JOBS else _SECONDS_FOR_MANY
+                ):
+                    tally.is_charging = bool((await self._db.latest(f"FROM {NAME}.progress")).warnings)
+            tally.waiting = await count_waiting(self._centre)
 
     async def follow(
         self,

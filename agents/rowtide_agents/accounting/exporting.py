@@ -33,10 +33,25 @@ async def jobs_to_export(
     last: date = date.max,
 ) -> rowtide.Result:
     """By the day in UTC on which each ended. A project includes its subprojects."""
+    await _require_grants(centre, "jobs", "run_parts", *(() if project is None else ["projects"]))
     times = {"first": datetime.combine(first, time.min, UTC), "last": datetime.combine(last, time.max, UTC)}
     family = [""] if project is None else await _family(centre, project)
     await centre.catch_up()
     return await centre.db.latest(_JOBS, {"machine": machine, "project": project, "family": family, **times})
+
+
+async def _require_grants(centre: Centre, *tables: str) -> None:
+    lacking = []
+    for table in (f"{NAME}.{each}" for each in tables):
+        try:
+            await centre.db.execute(f"DESCRIBE FROM {table}")
+        except (rowtide.NotFound, rowtide.Forbidden):
+            lacking.append(table)
+    if lacking:
+        raise rowtide.Forbidden(
+            f"An export needs SELECT on {' and '.join(lacking)}, which an administrator can GRANT. "
+            "For your own projects, use report or balances."
+        )
 
 
 async def _family(centre: Centre, project: str) -> list[str]:

@@ -88,6 +88,15 @@ async def why_waiting(centre: Centre, run_id: str) -> str | None:
     return next((row["reason"] for row in found), None)
 
 
+async def may_be_waiting(centre: Centre, column: str, name: str) -> bool | None:
+    """Whether a name that has no usage is that of jobs which wait. None if the caller may not know."""
+    if not await centre.has_suspended():
+        return False
+    with suppress(rowtide.NotFound, rowtide.Forbidden):
+        return bool(await centre.db.latest(f"SELECT 1 FROM {NAME}.jobs WHERE {column} = ? LIMIT 1", [name]))
+    return None
+
+
 async def unreadable(centre: Centre) -> int:
     """Lines and rows in suspense that never became jobs."""
     [row] = await centre.db.latest(f"SELECT count(*) AS n FROM suspense({NAME}.jobs) WHERE stage <> '{NAME}'")
@@ -103,6 +112,7 @@ async def idle_rates(centre: Centre) -> list[str]:
         return [
             f"A rate is for the machine {name}, which has no jobs.{suggestion(name, known)}"
             for name in sorted(rated - known - {ANY})
+            if not await may_be_waiting(centre, "machine", name)
         ]
     return []
 

@@ -1,4 +1,4 @@
-"""Usage and balances. They read only those two tables, so they show whatever the caller may see of them."""
+"""Usage and balances. Their rows come only from those two tables, and are those that the caller may see."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
@@ -17,6 +17,10 @@ from rowtide_agents.accounting.tables import ANY, NAME
 
 BURN_DAYS, MOST_BURN_DAYS = 30, 3660
 
+_SOME_WAIT = (
+    "Some of the centre's jobs wait in suspense, uncounted, so these figures may be short. "
+    "An administrator can see whose with rowtide accounting status."
+)
 _TIMES = {
     By.day: "day",
     By.month: "strftime(day, '%Y-%m')",
@@ -66,7 +70,11 @@ async def usage(
         WHERE day BETWEEN $first AND $last AND {_IN_PROJECT}
           AND user_name = coalesce($person, user_name) AND machine = coalesce($machine, machine)
         GROUP BY ALL HAVING count(*) > 0 ORDER BY {", ".join(order)}"""
-    return await centre.query(sql, {**span._asdict(), "project": project, "person": user, "machine": machine})
+    result = await centre.query(
+        sql, {**span._asdict(), "project": project, "person": user, "machine": machine}
+    )
+    result.warnings += await _uncounted(centre)
+    return result
 
 
 async def balances(
@@ -87,7 +95,18 @@ async def balances(
     unused = {"seen": ZERO, "recent": ZERO}
     rows = [row | _forecast(row, spending.get(row["account"], unused), recent) for row in accounts]
     schema = pa.schema([*accounts.schema, *_FORECAST.items()])
-    return Result(schema, [pa.RecordBatch.from_pylist(rows, schema)], accounts.warnings)
+    return Result(
+        schema, [pa.RecordBatch.from_pylist(rows, schema)], accounts.warnings + await _uncounted(centre)
+    )
+
+
+async def _uncounted(centre: Centre) -> list[str]:
+    # This count is the quickest to get, and is NULL or absent for an account that may not know it.
+    for row in await centre.db.execute("SHOW ACTIVITY"):
+        if row["name"] == f"{NAME}.jobs" and (count := row["suspended"]):
+            records = "1 record waits" if count == 1 else f"{count:,} records wait"
+            return [f"{records} in suspense, uncounted. See why with rowtide accounting status."]
+    return [_SOME_WAIT] if await centre.has_suspended() else []
 
 
 def _forecast(

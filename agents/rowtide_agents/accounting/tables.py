@@ -76,7 +76,7 @@ OUTPUTS = {
         wall_seconds BIGINT""",
     "holds": f"""machine TEXT, hold_id TEXT, user_name TEXT, project TEXT, allocation TEXT, amount {_TOTAL},
         jobs INTEGER, placed_at TIMESTAMPTZ, lapses_at TIMESTAMPTZ, PRIMARY KEY (machine, hold_id)""",
-    "progress": "activity TEXT PRIMARY KEY, is_paused BOOLEAN",
+    "progress": "activity TEXT PRIMARY KEY, is_paused BOOLEAN, has_suspended BOOLEAN",
     "decisions": f"""request_id TEXT PRIMARY KEY, kind TEXT, granted BOOLEAN, reason TEXT, hold_id TEXT,
         allocation TEXT, amount {_TOTAL}, available {_TOTAL}, requested_by TEXT, decided_at TIMESTAMPTZ""",
 }

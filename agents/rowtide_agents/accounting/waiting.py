@@ -42,8 +42,10 @@ class Waiting:
     def suspend(self, run_id: str, arrivals: Arrivals, row: int, reason: str) -> None:
         before, frozen = self._store.get(run_id) or Waiter(None), arrivals.frozen(row)
         if (before.frozen, before.reason) != (frozen, reason):
-            entry_id = before.entry_id or f"{run_id}#{self._next_number()}"
+            entry_id = before.entry_id or f"{run_id}#{self._count('last', 1)}"
             self._store.put(run_id, Waiter(frozen, entry_id, reason))
+            if not before.entry_id:
+                self._count("open", 1)
             file, line, job_id = (arrivals.rows[each][row].as_py() for each in _PLACE)
             place = (file or "accounting.jobs")[:_LONGEST_PATH], line or 0
             self._suspended.append(Suspension(entry_id, f"job {job_id}: {reason}", *place, frozen))
@@ -54,7 +56,9 @@ class Waiting:
     def end(self, run_id: str) -> None:
         if waiter := self._store.get(run_id):
             self._store.put(run_id, None)
-            self._released += filter(None, [waiter.entry_id])
+            if waiter.entry_id:
+                self._released.append(waiter.entry_id)
+                self._count("open", -1)
 
     def forget_discarded(self) -> None:
         runs = {entry_id: entry_id.rpartition("#")[0] for entry_id in self._turn.settled("jobs")}
@@ -62,9 +66,13 @@ class Waiting:
         for entry_id, run_id in runs.items():
             if (waiter := self._store.get(run_id)) and waiter.entry_id == entry_id:
                 self._store.put(run_id, None)
+                self._count("open", -1)
 
-    def _next_number(self) -> int:
-        self._counters.put("last", number := (self._counters.get("last") or 0) + 1)
+    def has_suspended(self) -> bool:
+        return bool(self._counters.get("open"))
+
+    def _count(self, name: str, change: int) -> int:
+        self._counters.put(name, number := (self._counters.get(name) or 0) + change)
         return number
 
     def close(self) -> None:

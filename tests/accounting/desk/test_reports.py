@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 import rowtide
+from rowtide_agents.accounting import Accounting
 from rowtide_agents.accounting.periods import period
 from rowtide_agents.accounting.reports import usage
 from tests.accounting.desk.desk import Desk, day, morning
@@ -140,6 +141,38 @@ def test_a_pi_and_a_member_need_no_grant_and_see_only_their_own(served):
         for query in ("usage?by=viewers", "usage?from=soon", "balances?days=-1"):
             assert cy.get(f"/v1/accounting/reports/{query}").status_code == 400
 
+    assert "SELECT on accounting.jobs and accounting.run_parts and accounting.projects," in ana.refuses(
+        "export --project physics"
+    )
+
+
+def test_everyone_is_told_that_jobs_wait_but_not_whose(served, tmp_path):
+    admin, pi = Desk(served.url, served.token), Desk(served.url, served.token_for("di"))
+    admin.put(members=[{"project": "optics", "user_name": "di", "role": "pi"}])
+    assert "suspense" not in pi.says("report")
+    log = tmp_path / "jobs.swf"
+    lines = (f"{n} {n} 0 60 1 -1 -1 1 60 -1 1 7 8 -1 1 -1 -1 -1\n" for n in (1, 2, 3))
+    log.write_text("; UnixStartTime: 1700000000\n" + "".join(lines))
+    assert "3 jobs wait in suspense" in admin.says("ingest --machine far", str(log))
+    assert "wait in suspense, uncounted" in admin.says("report --machine far")
+    assert admin.refuses("report --machine near") == "No machine near is known."
+    assert "jobs that wait in suspense may have it" in pi.refuses("report --machine far")
+
+    with pi.connect() as db, served.client(served.token_for("ed")) as http:
+        [warning] = Accounting(db).usage().warnings
+        assert warning.startswith("Some of the centre's jobs wait in suspense")
+        assert Accounting(db).balances().warnings == [warning]
+        for line in ("report", "balances", "report --format csv"):
+            assert pi.says(line).count(warning) == 1
+        for name in ("usage", "balances"):
+            assert warning in http.get(f"/v1/accounting/reports/{name}").headers["Rowtide-Warnings"]
+
+    with admin.connect() as db:
+        db.execute("DELETE FROM accounting.jobs WHERE machine = 'far' AND job_id = '1'")
+        assert "suspense" in pi.says("report")
+        db.discard_suspense("accounting.jobs")
+    assert "suspense" not in pi.says("report")
+
 
 @pytest.mark.parametrize(
     ("text", "first", "last"),
@@ -166,7 +199,8 @@ async def test_a_job_that_has_just_been_suspended_does_not_make_a_report_seem_st
     await centre.db.publish("accounting.allocations", [allocation("main", 1)])
     for number in range(15):
         await centre.db.publish("accounting.jobs", [job(number, project="unfunded")])
-        assert (await usage(centre)).warnings == []
+        [warning] = (await usage(centre)).warnings
+        assert "in suspense, uncounted" in warning
 
 
 def test_a_report_does_not_load_the_plans_of_views(desk):

@@ -47,7 +47,6 @@ def ingest(
     """Read a scheduler's logs, gzipped or not, and charge their jobs. Reading them again changes nothing."""
 
     async def work(centre: "Centre") -> "Tally":
-        from rowtide_agents.accounting import oversight
         from rowtide_agents.accounting.collecting import Collector
 
         collector = Collector(
@@ -64,10 +63,8 @@ def ingest(
             tally = await collector.ingest(files)
             if tally.read or not tally.refusals:
                 _count(tally)
-                await centre.catch_up()
-                if tally.jobs and (waiting := await oversight.count_waiting(centre)):
-                    jobs = counted(waiting, "job waits", "jobs wait")
-                    say(f"{jobs} in suspense. See why with rowtide accounting status.")
+                await collector.charge()
+                _tell_of_waiting(tally)
         return collector.tally
 
     refusals = run(context, work, install=True).refusals
@@ -77,6 +74,14 @@ def ingest(
         say(f"Error: {counted(len(refusals) - _MOST_REFUSALS, 'more file')} could not be read.")
     if refusals:
         raise typer.Exit(1)
+
+
+def _tell_of_waiting(tally: "Tally") -> None:
+    if tally.waiting:
+        jobs, so_far = counted(tally.waiting, "job waits", "jobs wait"), " so far" * tally.is_charging
+        say(f"{jobs} in suspense{so_far}. See why with rowtide accounting status.")
+    elif tally.is_charging:
+        say("Charging goes on. See if any jobs wait in suspense with rowtide accounting status.")
 
 
 def _count(tally: "Tally") -> None:

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from rowtide.errors import Forbidden, NotFound
 from rowtide_agents.accounting.centre import Centre
+from rowtide_agents.accounting.oversight import may_be_waiting
 from rowtide_app.cli.accounting.kinds import KINDS, Kind, Row
 from rowtide_app.cli.common import counted
 from rowtide_schemas.errors import suggestion
@@ -44,7 +45,11 @@ async def not_set_up(centre: Centre, kind: Kind) -> list[str]:
 async def doubt(centre: Centre, noun: str, name: str) -> str | None:
     if (known := await others(centre, noun, name)) is None:
         return None
-    return f"No {noun} {name} is known.{suggestion(name, known)}"
+    column = _SOURCES[noun].get("usage")
+    if waits := await may_be_waiting(centre, column, name) if column else False:
+        return None
+    where = " in what you can see, though jobs that wait in suspense may have it" if waits is None else ""
+    return f"No {noun} {name} is known{where}.{suggestion(name, known)}"
 
 
 async def doubts(centre: Centre, kind: Kind, given: Row) -> list[str]:

@@ -10,7 +10,7 @@ from rowtide.errors import NotFound
 from rowtide_agents.accounting.groupings import By
 from rowtide_app.cli.accounting.common import run
 from rowtide_app.cli.accounting.showing import print_table, rounded, show
-from rowtide_app.cli.common import Format, FormatOption, UsageError, counted, say, warn
+from rowtide_app.cli.common import Format, FormatOption, UsageError, say, warn
 
 if TYPE_CHECKING:
     from rowtide_agents.accounting.centre import Centre
@@ -82,7 +82,6 @@ def report(
         if not result:
             is_narrowed = any(each is not None for each in (start, end, project, user, machine))
             say(f"No job that you can see {'matches' if is_narrowed else 'has been charged'}.")
-        await _warn_of_suspense(centre)
 
     run(context, work)
 
@@ -110,14 +109,6 @@ def _print_usage(rows: Sequence[Row], groups: Sequence[str]) -> None:
     print_table([*lines, line(["(total)", *[""] * len(groups[1:])], total)] if rows[1:] else lines)
     first, last = min(row["first_day"] for row in rows), max(row["last_day"] for row in rows)
     say(f"These jobs ended on {first}." if first == last else f"These jobs ended from {first} to {last}.")
-
-
-async def _warn_of_suspense(centre: "Centre") -> None:
-    """This count is the quickest to get, and is NULL or absent for an account that may not know it."""
-    for row in await centre.db.execute("SHOW ACTIVITY"):
-        if row["name"] == "accounting.jobs" and row["suspended"]:
-            records = counted(row["suspended"], "record waits", "records wait")
-            say(f"Warning: {records} in suspense, uncounted. See why with rowtide accounting status.")
 
 
 def balances(
