@@ -176,9 +176,11 @@ async def test_the_machine_s_row_is_used_and_a_flag_comes_first(centre, write):
 def test_the_command_from_nothing_to_usage(local_url, write, request):
     rowtide, log = Rowtide(local_url), write(pbs("1") + "rubbish\n" + pbs("2", "Q"))
     command = ("accounting", "ingest", "--machine", "m")
+    no_worker = ["Not all are charged yet. See if any wait in suspense with rowtide accounting status."]
     assert rowtide(*command, log).stderr.splitlines() == [
         "Read 3 lines: 1 job, 0 repeats, 1 not jobs, 1 unreadable.",
         "See: rowtide suspense list accounting.jobs",
+        *(no_worker if local_url.startswith("http") else []),
     ]
     again = rowtide.attempt(
         *command, write("Dear diary\n", "notes.txt"), "-", input=log.read_text() + pbs("3")

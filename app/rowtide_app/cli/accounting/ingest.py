@@ -81,7 +81,7 @@ def _tell_of_waiting(tally: "Tally") -> None:
         jobs, so_far = counted(tally.waiting, "job waits", "jobs wait"), " so far" * tally.is_charging
         say(f"{jobs} in suspense{so_far}. See why with rowtide accounting status.")
     elif tally.is_charging:
-        say("Charging goes on. See if any jobs wait in suspense with rowtide accounting status.")
+        say("Not all are charged yet. See if any wait in suspense with rowtide accounting status.")
 
 
 def _count(tally: "Tally") -> None:
