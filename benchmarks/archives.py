@@ -10,10 +10,10 @@ import duckdb
 
 import rowtide
 from benchmarks import workload
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.settings import Settings
-from rowtide.tasks import cancel_all
-from rowtide_agents.archive import ArchiveAgent
+from rowtide_agents.archives.agent import ArchiveAgent
 from rowtide_agents.runner import Task
 
 BY_TEXT = "SELECT site, count(*) AS n, sum(cpus) AS cpus FROM events GROUP BY 1 ORDER BY 1"

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from deploy.kafka.broker import HOST
-from rowtide.tasks import cancel_all
+from rowtide.concurrency.tasks import cancel_all
 
 PRODUCE, END_TRANSACTION = 0, 26
 _CHUNK_BYTES = 256 * 1024

@@ -12,7 +12,7 @@ import httpx
 import rowtide
 from rowtide.access.accounts import Accounts
 from rowtide.access.tokens import Tokens
-from rowtide.loop_thread import LoopThread
+from rowtide.concurrency.loop_thread import LoopThread
 from rowtide.settings import Limits, Settings
 from rowtide_app.http.endpoint import Endpoint
 from rowtide_app.http.serving import serving

@@ -17,7 +17,7 @@ from rowtide_agents.applications.relay import RelayAgent
 from rowtide_agents.connectors import ConnectorAgent
 from rowtide_agents.holds import Hold
 from rowtide_agents.steps import Hosted, SelfDriven
-from rowtide_agents.views import ViewAgent
+from rowtide_agents.views.agent import ViewAgent
 
 _ROUNDS_BESIDES_VIEWS = 4
 """A table's agent needs two, for tuples and for moves, and so may whatever follows a view or a table."""

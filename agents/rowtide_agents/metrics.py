@@ -10,10 +10,10 @@ from typing import NamedTuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import Error, OpenTransaction, TopicGone
 from rowtide.survey.survey import Survey
-from rowtide.tasks import cancel_all
 from rowtide_agents.holds import holds
 from rowtide_agents.idleness import lag_of
 from rowtide_agents.placement.metrics import compliance_families

@@ -8,9 +8,9 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
+from rowtide.concurrency.tasks import cancel_all
+from rowtide.coordination.heartbeats import EVERY_SECONDS, WORKERS, Heartbeat, Heartbeats, Status, TaskName
 from rowtide.errors import Error
-from rowtide.heartbeats import EVERY_SECONDS, WORKERS, Heartbeat, Heartbeats, Status, TaskName
-from rowtide.tasks import cancel_all
 
 _GATHERING_SECONDS = 0.05
 _FAREWELL_SECONDS = 1

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from rowtide.catalog import Table
 from rowtide.catalog.applications import PROMPTS
 from rowtide.clock import micros
+from rowtide.coordination.log_clock import log_time
 from rowtide.engine import Engine
 from rowtide.log import Log, Positions, Topic
 from rowtide.log.leaps import offsets_between
-from rowtide.log_clock import log_time
 from rowtide_agents.holds import Hold, holds
 from rowtide_agents.steps import Hosted
-from rowtide_agents.views import ViewAgent
+from rowtide_agents.views.agent import ViewAgent
 
 
 async def trim_table(engine: Engine, table: Table, agents: Sequence[Hosted | Hold]) -> dict[str, int]:

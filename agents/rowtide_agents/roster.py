@@ -7,11 +7,11 @@ from rowtide.engine import Engine
 from rowtide_agents.applications.agent import ApplicationAgent
 from rowtide_agents.applications.duty import DutyAgent
 from rowtide_agents.applications.relay import RelayAgent
-from rowtide_agents.archive import ArchiveAgent
+from rowtide_agents.archives.agent import ArchiveAgent
 from rowtide_agents.connectors import ConnectorAgent
 from rowtide_agents.latest import LatestAgent
 from rowtide_agents.steps import Exporter, Gatherer, SelfDriven
-from rowtide_agents.views import view_agents
+from rowtide_agents.views.agent import view_agents
 
 AnyAgent: TypeAlias = Gatherer[Any] | Exporter | SelfDriven
 

@@ -7,10 +7,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, NoReturn, cast
 
-from rowtide.changelog import BEGUN, Checkpoint, StateChanges, checkpoint_name, diverged
+from rowtide.concurrency.tasks import seen_through
+from rowtide.coordination.changelog import BEGUN, Checkpoint, StateChanges, checkpoint_name, diverged
 from rowtide.engine import Engine
 from rowtide.log import Batch, Partition, Positions, Reader, Records, Writer
-from rowtide.tasks import seen_through
 from rowtide_agents import backfill
 from rowtide_agents.intake import Intake
 from rowtide_agents.pace import Pace, Turns, on_step_thread

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rowtide.changelog import Checkpoint, StateChanges
+from rowtide.coordination.changelog import Checkpoint, StateChanges
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.log import Partition, read_span

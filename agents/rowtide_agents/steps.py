@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn, Protocol, TypeVar, runtime_checkable
 
 from rowtide.arrays import Integers
 from rowtide.catalog import Table
-from rowtide.heartbeats import Status
+from rowtide.coordination.heartbeats import Status
 from rowtide.log import Batch, Partition, Positions, Records, Topic
 from rowtide.state import State
 

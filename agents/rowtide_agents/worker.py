@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
+from rowtide.concurrency.tasks import cancel_all
+from rowtide.coordination.heartbeats import WORKERS, TaskName
 from rowtide.engine import Engine
 from rowtide.errors import (
     CacheError,
@@ -19,14 +21,11 @@ from rowtide.errors import (
     PositionLost,
     TopicGone,
 )
-from rowtide.heartbeats import WORKERS, TaskName
 from rowtide.host import Host
 from rowtide.log import Membership, Partition, Topic
 from rowtide.mediation.on_demand.topics import clear_old
 from rowtide.suspense.entries import ENTRY
-from rowtide.tasks import cancel_all
 from rowtide_agents.connectors import ConnectorAgent
-from rowtide_agents.cut_over import replace_when_ready
 from rowtide_agents.holds import Hold, holds
 from rowtide_agents.idleness import Idleness, is_behind
 from rowtide_agents.metrics import WorkerMetrics
@@ -37,7 +36,8 @@ from rowtide_agents.retention import trim_table
 from rowtide_agents.roster import AnyAgent, built_in_agents
 from rowtide_agents.runner import Task
 from rowtide_agents.steps import Hosted, SelfDriven
-from rowtide_agents.views import ViewAgent
+from rowtide_agents.views.agent import ViewAgent
+from rowtide_agents.views.cut_over import replace_when_ready
 from rowtide_agents.vouching import Vouchers
 
 GROUP = "rowtide.workers"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rowtide.output import Row
-from rowtide.spelling import plain_json
+from rowtide.output.forms import Row
+from rowtide.output.spelling import plain_json
 
 _FORMULA = re.compile(r"[\t\r]|\s*(?![+-][\d.]*$)[=+\-@]")
 _NEEDS_QUOTES = re.compile(r'^$|^ | $|[",;|\t\r\n]')

@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from benchmarks.data.population import Dataset
-from rowtide.disk import sync
+from rowtide.local.disk import sync
 from rowtide_agents.data.checksums import digest_of
 from rowtide_agents.data.paths import HASH, stored_path
 

@@ -10,8 +10,8 @@ from benchmarks.race.meter import Meter, closing_span, speed_up, steady_span
 from benchmarks.race.processes import Crashed, Processes
 from benchmarks.race.results import Result
 from benchmarks.race.systems.entrant import Entrant, Launch
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.log import Log, Topic
-from rowtide.tasks import cancel_all
 
 T = TypeVar("T")
 

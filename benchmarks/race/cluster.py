@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 from benchmarks.race.inputs import PARTITIONS, Dataset
 from rowtide.log import Log, Partition, Records, Topic, TopicSpec, open_log
 from rowtide.log.kafka.settings import KafkaSettings
-from rowtide.routing import by_key
+from rowtide.tuples.routing import by_key
 from rowtide_schemas import codec
 from rowtide_schemas.keys import encode_keys
 

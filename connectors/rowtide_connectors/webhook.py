@@ -28,7 +28,7 @@ from rowtide.connectors import (
     Sink,
     Url,
 )
-from rowtide.json_rows import compact_json, json_cells, json_objects
+from rowtide.output.json_rows import compact_json, json_cells, json_objects
 from rowtide_connectors.web import header_value, http_url, keep_out_of_logs
 from rowtide_schemas.arrays import Mask, present
 

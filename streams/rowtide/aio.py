@@ -14,15 +14,15 @@ from typing import Any, Generic, Self, TypeVar, Unpack, get_args
 
 import pyarrow as pa
 
-from rowtide.announcer import Announcer
 from rowtide.backend import Backend, OneTimeKind, Options, place_in_script
 from rowtide.clock import Since, since_micros
 from rowtide.errors import Error, QueryError, SettingsError
-from rowtide.inputs import RowSource
 from rowtide.mediation.on_demand.calling import Function
 from rowtide.mediation.on_demand.service import Service, registration_of
+from rowtide.producers.announcer import Announcer
 from rowtide.publishing.digest import Digest
 from rowtide.publishing.idempotency import Idempotency
+from rowtide.publishing.inputs import RowSource
 from rowtide.publishing.producer import BufferedProducer
 from rowtide.publishing.publication import OnError, Publication, Published
 from rowtide.publishing.publisher import Commit, begin_publish, publish_few

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol
 
 from rowtide.errors import Error, PublishRefused
-from rowtide.producer_registry import ProducerRegistry
+from rowtide.producers.registry import ProducerRegistry
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target

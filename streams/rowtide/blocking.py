@@ -14,8 +14,8 @@ import pyarrow as pa
 from rowtide import aio
 from rowtide.backend import OneTimeKind
 from rowtide.clock import Since
+from rowtide.concurrency.loop_thread import LoopThread
 from rowtide.errors import Error
-from rowtide.loop_thread import LoopThread
 from rowtide.mediation.on_demand.calling import Function
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.publication import OnError, Published

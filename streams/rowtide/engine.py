@@ -4,18 +4,18 @@ from typing import Self
 
 from rowtide.applications.databases import Databases
 from rowtide.archives.reading import Archives
-from rowtide.cache import Cache
 from rowtide.catalog import Catalog
-from rowtide.heartbeats import Heartbeats
+from rowtide.coordination.heartbeats import Heartbeats
+from rowtide.coordination.log_clock import LogClock
+from rowtide.coordination.pauses import heeding_pauses
 from rowtide.latest.stores import LatestStores
+from rowtide.local.cache import Cache
 from rowtide.log import Log, open_log
-from rowtide.log_clock import LogClock
-from rowtide.pauses import heeding_pauses
-from rowtide.presence import Presence
+from rowtide.producers.presence import Presence
 from rowtide.settings import Limits, Settings
 from rowtide.sql.duck import Duck
 from rowtide.sql.opening import open_duck
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 
 
 class Engine:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from rowtide.output import Row, relabel, to_dicts, to_pandas
-from rowtide.spool import Spool
+from rowtide.local.spool import Spool
+from rowtide.output.forms import Row, relabel, to_dicts, to_pandas
 
 if TYPE_CHECKING:
     import pandas

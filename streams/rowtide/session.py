@@ -12,8 +12,8 @@ from rowtide.access.audit import Event, Outcome
 from rowtide.backend import Options
 from rowtide.catalog import Table
 from rowtide.errors import InputError, QueryError
-from rowtide.log_registry import LogRegistry
 from rowtide.mediation.writes import ForeignTarget
+from rowtide.producers.log_registry import LogRegistry
 from rowtide.publishing.log_target import LogTarget, Sender
 from rowtide.publishing.publication import Published
 from rowtide.publishing.targets import Target

@@ -6,7 +6,7 @@ import pytest
 
 import rowtide.aio
 from rowtide.capacity import QUERY_PROCESSES
-from rowtide.tasks import cancel_all
+from rowtide.concurrency.tasks import cancel_all
 from tests.engine.helpers import tuples
 from tests.support import eventually
 

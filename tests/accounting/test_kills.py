@@ -16,7 +16,7 @@ IN_SMALL_STEPS = (
     "import rowtide_agents.pace as pace; pace._FIRST_RECORDS, pace._FACTOR = 100, 1;"
     "import rowtide.log.embedded.membership as embedded; embedded.LEASE_SECONDS = 2;"
     "import rowtide.log.kafka.membership as kafka; kafka._SESSION_MS = 6000;"
-    "import rowtide.heartbeats as beats; beats._SILENCE_SECONDS = 7;" + COMMAND
+    "import rowtide.coordination.heartbeats as beats; beats._SILENCE_SECONDS = 7;" + COMMAND
 )
 
 

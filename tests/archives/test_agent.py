@@ -10,11 +10,11 @@ import rowtide
 from rowtide.archives import layout, reading
 from rowtide.archives.folder import Folder
 from rowtide.archives.manifest import Segment
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.settings import Settings
-from rowtide.tasks import cancel_all
-from rowtide_agents.archive import ArchiveAgent
-from rowtide_agents.archive_merging import next_merge
+from rowtide_agents.archives.agent import ArchiveAgent
+from rowtide_agents.archives.merging import next_merge
 from rowtide_agents.runner import Task
 from rowtide_agents.worker import Worker
 from tests.archives.helpers import EVENTS, archiving, events, expire, files_in, numbers, plain
@@ -27,7 +27,7 @@ QUICK = ", flush_every = '1 millisecond'"
 KILLED_AT = """
 import os, sys
 from rowtide.archives.folder import Folder
-from rowtide_agents.archive import ArchiveExport
+from rowtide_agents.archives.agent import ArchiveExport
 from rowtide_app.cli import main
 
 def then_die(*arguments, write=Folder.write):

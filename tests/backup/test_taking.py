@@ -11,8 +11,8 @@ import zipfile
 import pytest
 
 import rowtide
-from rowtide import pauses
 from rowtide.arrays import binary
+from rowtide.coordination import pauses
 from rowtide.log import Records, open_log
 from rowtide.log.embedded import clock
 from rowtide.settings import Settings

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from rowtide.tasks import cancel_all
+from rowtide.concurrency.tasks import cancel_all
 from tests.forking import Forked
 from tests.support import eventually
 

@@ -9,8 +9,8 @@ from unittest import mock
 import pyarrow as pa
 import pytest
 
-from rowtide.cache import CacheFile
 from rowtide.errors import CacheError, LogError
+from rowtide.local.cache import CacheFile
 from rowtide.log.embedded.database import Database
 from rowtide.state.interface import Entries
 from rowtide.state.pages import Page

@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from rowtide.expansion import bounded_pieces, expanded_size
+from rowtide.publishing.expansion import bounded_pieces, expanded_size
 
 TEXTS = ["x" * 1000, None, "y" * 3000]
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import rowtide
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.latest.store import LatestStore
 from rowtide.latest.winners import Winners

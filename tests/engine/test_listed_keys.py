@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 
 QUERY = "SELECT id FROM t WHERE id = ANY(?) ORDER BY id"
 

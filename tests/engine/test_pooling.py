@@ -7,8 +7,8 @@ import pytest
 
 import rowtide
 from rowtide.host import Host
-from rowtide.inputs import InputBatch
 from rowtide.publishing.encoder import Encoder
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.publisher import begin
 from rowtide.settings import Settings
 from rowtide_schemas.table import TableName

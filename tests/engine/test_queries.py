@@ -196,7 +196,7 @@ async def test_a_result_is_dicts_arrow_or_pandas(two_jobs):
 
 
 async def test_a_large_result_waits_on_disk(local, monkeypatch):
-    monkeypatch.setattr("rowtide.spool._MEMORY_BYTES", 1_000_000)
+    monkeypatch.setattr("rowtide.local.spool._MEMORY_BYTES", 1_000_000)
     result = await local.latest("SELECT range AS n, ['a'::ENUM('a')] AS nested FROM range(500000)")
     assert result.to_arrow()["n"].to_pylist() == list(range(500_000))
     assert sum(map(len, result.batches())) == len(result) == 500_000

@@ -53,7 +53,7 @@ async def test_only_what_is_vouched_for_is_passed_over(engine, clicks, monkeypat
 
 async def test_suspense_is_whole_beside_a_view(db, engine, clicks, monkeypatch):
     monkeypatch.setattr("rowtide_agents.pace._FIRST_RECORDS", 10)
-    monkeypatch.setattr("rowtide_agents.view_input._FULL_BYTES", 100)
+    monkeypatch.setattr("rowtide_agents.views.inputs._FULL_BYTES", 100)
     monkeypatch.setattr("rowtide_agents.pace._WORK_SECONDS", 1000)
     await append(
         engine, clicks.tuples, 0, [avro(clicks, {"n": -1 if n % 700 == 1 else n}) for n in range(2000)]

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 import rowtide
+from rowtide.coordination.heartbeats import Heartbeat, TaskName
 from rowtide.engine import Engine
-from rowtide.heartbeats import Heartbeat, TaskName
 from rowtide.log import Records, TopicSpec
 from rowtide.settings import Settings
 from rowtide_agents.holds import hold

@@ -3,9 +3,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.host import Host
 from rowtide.settings import Settings
-from rowtide.tasks import cancel_all
 from rowtide_agents.faust.running import FaustWorker
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rowtide.inputs import Unreadable
+from rowtide.publishing.inputs import Unreadable
 from rowtide_connectors.files import FileOptions, InputFile, infer_columns
 from rowtide_schemas.conform import conform
 from rowtide_schemas.schema import Column, RecordSchema

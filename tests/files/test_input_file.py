@@ -13,7 +13,7 @@ import pytest
 
 import rowtide
 from rowtide.errors import InputError
-from rowtide.inputs import RowSource
+from rowtide.publishing.inputs import RowSource
 from rowtide_connectors.files import FileOptions, InputFile
 from tests.files.reading import schema_of
 

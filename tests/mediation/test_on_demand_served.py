@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 import rowtide
-from rowtide import presence
 from rowtide.mediation.on_demand.messages import as_stream
+from rowtide.producers import presence
 from rowtide_app.http.endpoint import Endpoint
 from tests.forking import Forked
 from tests.mediation.sources import tuples
@@ -21,8 +21,8 @@ from tests.support import eventually
 
 SENSORS = "CREATE FOREIGN TABLE sensors (site TEXT, id INT)"
 PRODUCER = """
-import sys, time, rowtide, rowtide.presence
-rowtide.presence.EVERY_SECONDS["on-demand"] = 0.1
+import sys, time, rowtide, rowtide.producers.presence
+rowtide.producers.presence.EVERY_SECONDS["on-demand"] = 0.1
 
 @rowtide.connect(sys.argv[1]).on_demand("sensors", timeout="5 minutes")
 def ral(request):

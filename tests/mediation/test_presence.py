@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 import rowtide
-from rowtide import presence
-from rowtide.log_clock import log_time
-from rowtide.log_registry import LogRegistry
+from rowtide.coordination.log_clock import log_time
+from rowtide.producers import presence
+from rowtide.producers.log_registry import LogRegistry
 from rowtide_agents.worker import Worker
 from tests.support import eventually
 
@@ -38,7 +38,7 @@ async def listed(engine, count):
 
 
 async def test_a_producer_is_present_from_its_opening_to_its_closing(url, engine, monkeypatch):
-    monkeypatch.setattr("rowtide.announcer._FAREWELL_SECONDS", 30)
+    monkeypatch.setattr("rowtide.producers.announcer._FAREWELL_SECONDS", 30)
     # A process's idea of the log's time lags a little.
     began = await log_time(engine.log) - 10_000
     async with rowtide.aio.connect(url, origin="node7") as db:
@@ -93,7 +93,7 @@ async def test_a_heartbeat_that_hangs_stops_no_publish_and_no_close(tmp_path, mo
         await asyncio.Event().wait()
 
     monkeypatch.setattr(LogRegistry, "announce", hang)
-    monkeypatch.setattr("rowtide.announcer._ATTEMPT_SECONDS", None)
+    monkeypatch.setattr("rowtide.producers.announcer._ATTEMPT_SECONDS", None)
     async with asyncio.timeout(60), rowtide.aio.connect(tmp_path) as db:
         await db.execute(JOBS)
         async with db.producer("jobs") as producer:

@@ -12,8 +12,8 @@ import pytest
 
 import rowtide
 from rowtide.connectors.protocol import Backlog
+from rowtide.coordination.heartbeats import WORKERS, Heartbeat, TaskName
 from rowtide.errors import LogError
-from rowtide.heartbeats import WORKERS, Heartbeat, TaskName
 from rowtide.log import Partition, Records
 from rowtide.settings import Settings
 from rowtide.survey.agents import Kind

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from rowtide import capacity
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.queries.turns import Turns
 from rowtide.settings import Limits
-from rowtide.tasks import cancel_all
 
 GIB = 1024**3
 

@@ -12,7 +12,7 @@ import pytest
 
 import rowtide
 from rowtide.sql.in_process import InProcessDuck
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 from tests.subscriptions.clients import drain, take, told
 
 ONE, TWO = uuid.UUID(int=0xABC), uuid.UUID(int=2)

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 import rowtide
-from rowtide import presence
 from rowtide.access.accounts import Accounts
-from rowtide.log_registry import LogRegistry
+from rowtide.producers import presence
+from rowtide.producers.log_registry import LogRegistry
 from rowtide.sql.dialect import parse_one
 from rowtide.subscriptions.changes import OPS
 from rowtide.system.difference import Differ

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowtide.arrays import binary
-from rowtide.output import relabel, result_schema
+from rowtide.output.forms import relabel, result_schema
 from rowtide.queries.visibility import record_schema, scan_schema
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.duck import Input

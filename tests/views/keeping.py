@@ -62,11 +62,13 @@ def move_log_clock(monkeypatch, **duration):
     monkeypatch.setattr(
         "rowtide.log.embedded.clock.time", SimpleNamespace(time_ns=lambda: time.time_ns() + shift)
     )
-    monkeypatch.setattr("rowtide.log_clock._MEASURE_EVERY_MS", 50)
+    monkeypatch.setattr("rowtide.coordination.log_clock._MEASURE_EVERY_MS", 50)
     # Or a measurement from just before the leap would still stand.
-    monkeypatch.setattr("rowtide.log_clock._ticks", lambda: time.monotonic() * 1000 + shift / 1e6)
+    monkeypatch.setattr(
+        "rowtide.coordination.log_clock._ticks", lambda: time.monotonic() * 1000 + shift / 1e6
+    )
     # A leap is no silence of the workers'.
-    monkeypatch.setattr("rowtide.heartbeats._SILENCE_SECONDS", math.inf)
+    monkeypatch.setattr("rowtide.coordination.heartbeats._SILENCE_SECONDS", math.inf)
 
 
 @asynccontextmanager

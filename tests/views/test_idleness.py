@@ -100,7 +100,7 @@ async def test_what_takes_many_ticks_to_give_is_waited_for(
     db, engine, monkeypatch, table, query, options, count
 ):
     monkeypatch.setattr("rowtide.views.operators.shelf._EXPIRING_AT_ONCE", 1)
-    monkeypatch.setattr("rowtide_agents.views._TICK_SECONDS", 0.05)
+    monkeypatch.setattr("rowtide_agents.views.agent._TICK_SECONDS", 0.05)
     move_log_clock(monkeypatch, seconds=0)
     await db.execute(f"""CREATE TABLE t {table} event_time = 'ts', partitions = 1);
         INSERT INTO t SELECT range, now() FROM range(24); {view("v", query, f"partitions = 2{options}")}""")

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 import rowtide
-from rowtide.heartbeats import WORKERS, Heartbeat, TaskName
+from rowtide.coordination.heartbeats import WORKERS, Heartbeat, TaskName
 from rowtide.log import TopicSpec
 from rowtide_agents.retention import trim_table
 from rowtide_agents.worker import Worker
@@ -413,7 +413,7 @@ async def test_nothing_is_written_on_the_word_of_a_view_that_is_behind(db):
 
 async def test_a_query_waits_for_rows_that_take_many_steps_to_expire(db, engine, monkeypatch):
     monkeypatch.setattr("rowtide.views.operators.shelf._EXPIRING_AT_ONCE", 1)
-    monkeypatch.setattr("rowtide_agents.views._TICK_SECONDS", 0.05)
+    monkeypatch.setattr("rowtide_agents.views.agent._TICK_SECONDS", 0.05)
     await db.execute(f"""CREATE TABLE t (k INT PRIMARY KEY) WITH (latest_retention = '1 hour', partitions = 1);
         INSERT INTO t FROM range(12); {view("v", "FROM t", "partitions = 1")}""")
     await work(engine)

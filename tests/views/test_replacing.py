@@ -9,9 +9,9 @@ from rowtide.arrays import binary
 from rowtide.errors import Fenced
 from rowtide.log import Records
 from rowtide.state import scratch_state
-from rowtide_agents import cut_over
 from rowtide_agents.steps import Moment
-from rowtide_agents.views import ViewAgent
+from rowtide_agents.views import cut_over
+from rowtide_agents.views.agent import ViewAgent
 from rowtide_agents.worker import Worker
 from tests.archives.helpers import expire
 from tests.engine.helpers import append, avro, records_in, running, table_of, take, work

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import rowtide
 from rowtide.aio import Connection
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide_agents.accounting.tables import NAME
 from rowtide_connectors.schedulers.lines import UNENDED, supersedes
 from rowtide_connectors.schedulers.readings import Reading

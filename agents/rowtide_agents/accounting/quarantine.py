@@ -7,7 +7,7 @@ from math import log
 from typing import NamedTuple
 
 from rowtide.clock import Since, since_micros
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.stored_jobs import stored_jobs
 from rowtide_agents.accounting.tables import NAME

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowtide.errors import InputError, LimitExceeded, NotFound, QueryError
-from rowtide.output import to_dicts
+from rowtide.output.forms import to_dicts
 from rowtide.sql.duck import Aborted, Refused
 from rowtide_agents.accounting import plugins
 

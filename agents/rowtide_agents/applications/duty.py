@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 from rowtide.aio import Connection
 from rowtide.applications.finding import find
 from rowtide.catalog.applications import Installed
+from rowtide.concurrency.own_thread import OwnThread
+from rowtide.concurrency.tasks import all_of
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
 from rowtide.errors import Error
-from rowtide.heartbeats import Status
 from rowtide.host import Host
 from rowtide.log import Reader, Topic
-from rowtide.own_thread import OwnThread
-from rowtide.tasks import all_of
 from rowtide_agents.applications.service import Post, Service, Shift
 from rowtide_agents.steps import SelfDriven
 

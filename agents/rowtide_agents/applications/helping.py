@@ -10,11 +10,11 @@ from rowtide.aio import Connection
 from rowtide.applications.databases import prompt
 from rowtide.applications.progress import Goal, is_due
 from rowtide.catalog.applications import Installed
+from rowtide.concurrency.tasks import all_of, cancel_all
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
-from rowtide.heartbeats import Status
 from rowtide.session import Session
-from rowtide.tasks import all_of, cancel_all
 from rowtide.views.progress import looks
 from rowtide_agents.applications.agent import ApplicationAgent
 from rowtide_agents.applications.duty import DutyAgent

@@ -8,8 +8,8 @@ import pyarrow as pa
 from rowtide.catalog import Table
 from rowtide.engine import Engine
 from rowtide.errors import Error
-from rowtide.inputs import InputBatch
 from rowtide.publishing.encoder import Author, Encoder
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.outgoing import Outgoing
 from rowtide_schemas.keys import encode_keys
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from rowtide.arrays import binary
 from rowtide.catalog.applications import Installed
-from rowtide.changelog import StateChanges, StateEntry
 from rowtide.connectors.events import Changes, Op
+from rowtide.coordination.changelog import StateChanges, StateEntry
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
 from rowtide.errors import Error
-from rowtide.heartbeats import Status
 from rowtide.log import Log, Partition, Positions, Records, Writer
 from rowtide.publishing.outgoing import Outgoing
 from rowtide_agents.applications.outputs import deletes, upserts

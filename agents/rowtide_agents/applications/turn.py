@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from rowtide import headers
 from rowtide.applications.databases import prompt
 from rowtide.applications.finding import Blueprint
 from rowtide.applications.progress import DUE
@@ -23,6 +22,7 @@ from rowtide.publishing.outgoing import Outgoing
 from rowtide.sql.duck import Input
 from rowtide.state import State
 from rowtide.suspense import entries
+from rowtide.tuples import headers
 from rowtide_agents.applications.outputs import Rows, deletes, upserts
 from rowtide_agents.applications.store import Store
 from rowtide_agents.steps import Delivery

@@ -11,13 +11,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 
-from rowtide import presence
 from rowtide.archives.folder import Folder
 from rowtide.catalog.archives import Archive
 from rowtide.engine import Engine
 from rowtide.errors import ArchiveDamaged, LogError, NotFound, PositionLost, TopicGone
 from rowtide.log import Batch, Partition, Positions, Topic, read_span, restored
 from rowtide.mediation.on_demand.topics import ANSWERS, QUESTIONS
+from rowtide.producers import presence
 from rowtide_agents.backup.contents import Contents, GroupPositions, PartitionCopy, TopicCopy
 from rowtide_agents.backup.file import BackupWriter
 from rowtide_agents.holds import holds

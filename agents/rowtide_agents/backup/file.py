@@ -11,9 +11,9 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pyarrow as pa
 
-from rowtide.disk import sync
 from rowtide.errors import AlreadyExists, FormatTooNew, InputError
 from rowtide.formats import require_format
+from rowtide.local.disk import sync
 from rowtide.log import Batch
 from rowtide.log.restored import OriginalRecords
 from rowtide_agents.backup.contents import FORMAT, Contents

@@ -15,11 +15,11 @@ from rowtide.applications.options import check_options
 from rowtide.archives.folder import Folder
 from rowtide.catalog import Catalog, journal
 from rowtide.catalog.archives import Archive, ArchiveOptions
+from rowtide.coordination.log_clock import log_time
 from rowtide.errors import AlreadyExists, Error, LogError, NotFound, TopicGone
 from rowtide.log import Log, Partition
 from rowtide.log.opening import open_as_stored
 from rowtide.log.restored import Filling, Original
-from rowtide.log_clock import log_time
 from rowtide.settings import Settings
 from rowtide_agents.backup.contents import Contents, GroupPositions
 from rowtide_agents.backup.copying import OF_THE_MOMENT, OWN_PREFIX

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from rowtide import pauses
 from rowtide.catalog.applications import Installed
+from rowtide.coordination import pauses
+from rowtide.coordination.log_clock import log_time
 from rowtide.engine import Engine
 from rowtide.errors import LogError, NotFound
-from rowtide.log_clock import log_time
 from rowtide_agents.backup.copying import Copy
 from rowtide_agents.backup.file import writing
 

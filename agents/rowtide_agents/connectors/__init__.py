@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from rowtide.catalog.connectors import Connector
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
-from rowtide.heartbeats import Status
 from rowtide_agents.connectors.sink import run_sink
 from rowtide_agents.connectors.source import run_source
 from rowtide_agents.steps import SelfDriven

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 
 from rowtide.catalog.connectors import Connector
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Sink
 from rowtide.connectors.running import Running
@@ -12,10 +13,9 @@ from rowtide.connectors.sinking.refusals import suspended, write_what_fits
 from rowtide.connectors.sinking.selection import Selected, Selection
 from rowtide.connectors.sinking.supply import Interrupted, Step
 from rowtide.connectors.sinking.taken import Taken
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
-from rowtide.heartbeats import Status
 from rowtide.log import Records, Writer
-from rowtide.tasks import cancel_all
 from rowtide.views.progress import goal_of
 
 _BETWEEN_NOTES_SECONDS = 0.5

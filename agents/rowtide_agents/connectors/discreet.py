@@ -13,7 +13,7 @@ from rowtide.connectors.sinking.selection import Selected
 from rowtide.connectors.sinking.supply import Step
 from rowtide.connectors.sinking.taken import Taken
 from rowtide.connectors.verifying.contents import Contents
-from rowtide.heartbeats import Status
+from rowtide.coordination.heartbeats import Status
 from rowtide_agents.connectors.delivery import Delivery
 from rowtide_agents.connectors.memory import Memory, recalled
 from rowtide_schemas.arrays import Mask, present

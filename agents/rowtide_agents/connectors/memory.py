@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from rowtide.catalog.connectors import Connector
-from rowtide.changelog import Checkpoint, diverged
+from rowtide.coordination.changelog import Checkpoint, diverged
 from rowtide.engine import Engine
 from rowtide.log import Log, Partition, Positions, Records, Writer
 from rowtide_agents.state import TaskState, restored

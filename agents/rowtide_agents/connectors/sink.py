@@ -12,8 +12,8 @@ from rowtide.connectors.running import Running, running_sink
 from rowtide.connectors.sinking.place import Place
 from rowtide.connectors.sinking.selection import Selection
 from rowtide.connectors.sinking.supply import Interrupted, Supply
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
-from rowtide.heartbeats import Status
 from rowtide.log import Writer
 from rowtide_agents.connectors.delivery import Delivery
 from rowtide_agents.connectors.discreet import Discreet

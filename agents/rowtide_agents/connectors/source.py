@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable
 
 from rowtide.catalog.connectors import Connector
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.connectors.events import Commit
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.running import running_source
 from rowtide.connectors.sourcing.landing import Landing
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError
-from rowtide.heartbeats import Status
 from rowtide.log import Writer
-from rowtide.tasks import cancel_all
 
 
 async def run_source(

@@ -21,9 +21,9 @@ from rowtide.connectors.sinking.refusals import refusals
 from rowtide.connectors.sinking.selection import Selected, Selection
 from rowtide.connectors.sinking.supply import Step
 from rowtide.connectors.sinking.taken import Taken
+from rowtide.coordination.heartbeats import Status
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError
-from rowtide.heartbeats import Status
 from rowtide.log import Writer
 from rowtide_agents.connectors.delivery import Delivery
 from rowtide_agents.connectors.memory import Memory, recalled

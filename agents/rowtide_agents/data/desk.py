@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from rowtide.access.accounts import Accounts
 from rowtide.backend import run_script
 from rowtide.catalog.applications import Installed
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import Error, NotFound
 from rowtide.session import Session
-from rowtide.tasks import cancel_all
 from rowtide_agents.data.agents.crews import Crew
 from rowtide_agents.data.application import NAME
 from rowtide_agents.data.catalog.database import Catalog

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias, TypeVar
 
+from rowtide.concurrency.tasks import all_of
 from rowtide.errors import AlreadyExists, Error, Forbidden, InputError, NotFound
-from rowtide.tasks import all_of
 from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.checksums import digest_of, verified
 from rowtide_agents.data.desk import Desk

@@ -17,10 +17,10 @@ from pydantic import BaseModel
 
 from rowtide import aio
 from rowtide.blocking import Connection
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import AlreadyExists, Error, NotFound
 from rowtide.remote.session import RemoteSession
 from rowtide.session import Session
-from rowtide.tasks import cancel_all
 from rowtide.views.progress import looks
 from rowtide_agents.applications import catch_up, stand_in
 from rowtide_agents.data import local_files

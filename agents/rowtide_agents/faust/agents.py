@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import faust
 from faust.agents.agent import _current_agent
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, SettingsError
-from rowtide.tasks import cancel_all
 from rowtide_agents.faust.ledger import Delivered, describe, logger
 from rowtide_agents.faust.streams import Stream, made_streams
 

@@ -15,7 +15,7 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from rowtide.errors import SettingsError
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide.settings import FromEnvironment
 from rowtide.sql.dialect import quote
 from rowtide_agents.faust import App

@@ -13,15 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.arrays import binary, pick
 from rowtide.catalog import Table
 from rowtide.errors import Error, NotFound
 from rowtide.log import Batch
-from rowtide.output import Row, result_schema, to_dicts
-from rowtide.rules import event_times
+from rowtide.output.forms import Row, result_schema, to_dicts
 from rowtide.suspense import entries
 from rowtide.suspense.returning import TABLE_HEADER, AgentStage
+from rowtide.tuples import headers
+from rowtide.tuples.rules import event_times
 from rowtide_agents.faust.home import Home
 from rowtide_agents.faust.ledger import Delivered, Ledger, Source, Ticket
 from rowtide_agents.faust.routes import Route

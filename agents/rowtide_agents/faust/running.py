@@ -6,11 +6,11 @@ import sys
 import traceback
 from pathlib import Path
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, Fenced, SettingsError
 from rowtide.host import Host
 from rowtide.log import Membership
 from rowtide.pandas_hiding import reveal_pandas
-from rowtide.tasks import cancel_all
 from rowtide_agents.faust.app import App
 from rowtide_agents.faust.home import Home
 from rowtide_agents.faust.ledger import describe, logger

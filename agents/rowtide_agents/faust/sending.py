@@ -13,16 +13,16 @@ import pyarrow as pa
 from faust.types import TP, RecordMetadata
 from mode.utils.futures import maybe_async
 
-from rowtide import headers as own_headers
 from rowtide.arrays import binary
 from rowtide.errors import InputError, SettingsError
-from rowtide.inputs import InputBatch
 from rowtide.log import MAX_RECORD_BYTES, Partition, Records, Topic
-from rowtide.output import Row
+from rowtide.output.forms import Row
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.publishing.publisher import begin
 from rowtide.publishing.rows import ROWS_PER_BATCH
 from rowtide.suspense.entries import MAX_KEPT_BYTES
+from rowtide.tuples import headers as own_headers
 from rowtide_agents.faust.home import Home
 from rowtide_agents.faust.ledger import Delivered, logger
 from rowtide_schemas.keys import partition_numbers

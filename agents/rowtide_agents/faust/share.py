@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 from faust.types import TP
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import PositionLost, SettingsError
 from rowtide.log import Partition, Records, Topic, Writer
 from rowtide.publishing.publisher import begin
 from rowtide.suspense import entries
-from rowtide.tasks import cancel_all
 from rowtide_agents.faust import positions, state
 from rowtide_agents.faust.home import Home
 from rowtide_agents.faust.ledger import Failure, Ledger

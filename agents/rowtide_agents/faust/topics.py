@@ -11,7 +11,7 @@ from faust.types import ModelT
 from rowtide.access.sight import narrowed
 from rowtide.catalog import Table
 from rowtide.errors import InputError, QueryError, SettingsError
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.publishing.rows import as_dict
 from rowtide_schemas.conform import conform

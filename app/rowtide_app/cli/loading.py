@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 import rowtide
-from rowtide.inputs import InputBatch
-from rowtide.output import Row
+from rowtide.output.forms import Row
+from rowtide.publishing.inputs import InputBatch
 from rowtide.sql.dialect import quote, table_name
 from rowtide_app.cli.common import say
 from rowtide_connectors.files import FileOptions, InputFile, column_name, infer_columns

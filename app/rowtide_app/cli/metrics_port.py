@@ -8,11 +8,11 @@ from prometheus_client import REGISTRY, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import SettingsError
 from rowtide.metrics.evaluation import PATIENCE_SECONDS
 from rowtide.survey.survey import Survey
-from rowtide.tasks import cancel_all
 from rowtide_agents.metrics import WorkerMetrics, of_deployment
 
 

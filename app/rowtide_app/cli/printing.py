@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from rich.cells import cell_len
 
 import rowtide
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide_app.cli.common import Format, printable, say, spelt, warn
 from rowtide_app.formats import CsvLines, as_json, as_text
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 import rowtide
 from rowtide.backend import OneTimeKind, place_in_script
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide.sql.dialect import Statement, Subscribe, parse
 from rowtide.sql.plan import is_query
 from rowtide_app.cli.common import Format, UsageError, say, warn

@@ -4,7 +4,7 @@ import json
 from weakref import WeakKeyDictionary
 
 from rowtide.errors import Error, QueryError
-from rowtide.json_rows import compact_json, json_objects
+from rowtide.output.json_rows import compact_json, json_objects
 from rowtide.subscriptions.changes import DELETE, OPS, Changes, Matches
 from rowtide_app.http.errors import error_body
 

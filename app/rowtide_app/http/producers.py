@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from rowtide.errors import InputError
 from rowtide.mediation.on_demand.messages import Piece, Question
-from rowtide.producer_registry import LONGEST_POLL_SECONDS, MOST_BADGES, Badge, Registered, Registration
+from rowtide.producers.registry import LONGEST_POLL_SECONDS, MOST_BADGES, Badge, Registered, Registration
 from rowtide_app.http.auth import Caller
 from rowtide_app.http.statements import while_connected
 from rowtide_app.http.uploads import arrow_batches

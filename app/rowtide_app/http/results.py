@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 
 from rowtide.arrays import slices
 from rowtide.errors import InputError
-from rowtide.output import Row, to_dicts
+from rowtide.output.forms import Row, to_dicts
 from rowtide.remote import media
 from rowtide.results import Result
 from rowtide_app.formats import CsvLines, as_json

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import uvicorn
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.host import Host
 from rowtide.remote import protocol
 from rowtide.settings import Limits, Settings
-from rowtide.tasks import cancel_all
 from rowtide_agents.worker import Worker
 from rowtide_app.http.app import create_app
 from rowtide_app.http.connections import SECONDS_TO_ANSWER_ON_STOP, Connection

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from rowtide.backend import OneTimeKind, Options, place_in_script
 from rowtide.clock import since_micros
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.mediation import trail
 from rowtide.remote.values import from_json
 from rowtide.results import Result
@@ -20,7 +21,6 @@ from rowtide.sql.dialect import Statement, parse, parse_one, table_name
 from rowtide.sql.parameters import bind
 from rowtide.sql.plan import is_query
 from rowtide.statements.schema_files import among
-from rowtide.tasks import cancel_all
 from rowtide.tolerance import Tolerance
 from rowtide_app.http import results
 from rowtide_app.http.auth import Caller

@@ -19,10 +19,10 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import lengths
 from rowtide.errors import InputError, LimitExceeded, Refusal
-from rowtide.expansion import bounded_pieces
 from rowtide.host import Host
-from rowtide.inputs import InputBatch
 from rowtide.log import MAX_RECORD_BYTES
+from rowtide.publishing.expansion import bounded_pieces
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.publication import Publication
 from rowtide.publishing.rows import ROWS_PER_BATCH, input_batches
 from rowtide.remote import media

@@ -17,13 +17,13 @@ from benchmarks.race.meter import POLL_SECONDS, Meter, Sample
 from benchmarks.race.processes import Processes
 from benchmarks.race.systems.entrant import Entrant, Launch
 from rowtide.catalog import Catalog
+from rowtide.coordination.heartbeats import WORKERS
 from rowtide.engine import Engine
-from rowtide.heartbeats import WORKERS
 from rowtide.log import Topic
 from rowtide.settings import Settings
 from rowtide.views.progress import goal_of, short_of, stages
 from rowtide_agents.roster import built_in_agents
-from rowtide_agents.views import ViewAgent
+from rowtide_agents.views.agent import ViewAgent
 from rowtide_schemas.table import TableName
 
 _VIEW = "answer"

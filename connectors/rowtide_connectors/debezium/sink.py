@@ -10,7 +10,7 @@ from rowtide.arrays import lengths
 from rowtide.connectors import Changes, ConnectorError, Op, Options, RowRefused, Shape, Sink
 from rowtide.log import Records, Topic, TopicSpec
 from rowtide.log.interface import MAX_RECORD_BYTES
-from rowtide.routing import by_key
+from rowtide.tuples.routing import by_key
 from rowtide_connectors.debezium.converters import Converter, avro_converter, json_converter
 from rowtide_connectors.debezium.envelope import Envelope
 from rowtide_connectors.debezium.spelling import Schema, Spelling

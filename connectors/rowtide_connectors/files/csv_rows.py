@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.csv_header import Header, find_header
 from rowtide_connectors.files.csv_records import Record

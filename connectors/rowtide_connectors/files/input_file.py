@@ -9,8 +9,8 @@ from typing import IO, Self
 import pyarrow as pa
 
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch, require_columns
 from rowtide.predicates import Predicate
+from rowtide.publishing.inputs import InputBatch, require_columns
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.conventions import Ambiguous, Conventions
 from rowtide_connectors.files.csv_rows import read_csv

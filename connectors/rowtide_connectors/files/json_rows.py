@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, TextIO
 
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.options import FileOptions
 from rowtide_connectors.files.text import (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files.arrays import holds_only_text, is_text, values_by_key
 from rowtide_connectors.files.numbers import Clue
 from rowtide_connectors.files.profile import MOMENTS, NUMBERS, Profile

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rowtide.errors import InputError, SchemaError
-from rowtide.inputs import InputBatch
 from rowtide.predicates import EVERYTHING, Predicate
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files.avro_blocks import avro_blocks
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.parquet_groups import groups_that_may_match

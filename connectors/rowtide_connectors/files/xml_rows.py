@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files.content import Content
 from rowtide_connectors.files.options import FileOptions
 from rowtide_connectors.files.text import LONGEST

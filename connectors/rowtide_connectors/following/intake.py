@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from rowtide.connectors import ConnectorError, Shape
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide_connectors.files import InputFile, infer_columns
 from rowtide_connectors.files.survey import Survey
 from rowtide_connectors.following.follower import Tail

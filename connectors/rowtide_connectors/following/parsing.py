@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide_connectors.files import FileOptions, formats
 from rowtide_connectors.files.csv_header import Header, find_header
 from rowtide_connectors.files.csv_rows import BlockReader

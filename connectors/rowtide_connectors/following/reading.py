@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files import FileOptions, InputFile
 from rowtide_connectors.files.plain import Columns
 from rowtide_connectors.following.bookmarks import Bookmark

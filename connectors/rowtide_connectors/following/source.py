@@ -16,7 +16,7 @@ from rowtide.connectors import (
 )
 from rowtide.errors import InputError
 from rowtide.formats import require_format
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide_connectors.following.follower import Follower, Tail
 from rowtide_connectors.following.intake import Intake
 from rowtide_connectors.following.listing import Found, listed

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from rowtide.connectors import Column, ConnectorError, Context, Shape, native_type, with_native_type
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files import column_name
 from rowtide_schemas.schema import RESERVED_NAMES, RecordSchema
 from rowtide_schemas.table import TableDefinition

@@ -4,8 +4,8 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from rowtide.concurrency.loop_thread import LoopThread
 from rowtide.connectors import Foreign
-from rowtide.loop_thread import LoopThread
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import httpx
 
 from rowtide.connectors import Column, ConnectorError, Request, Shape
 from rowtide.connectors.foreign import Given
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files import FileOptions, InputFile, infer_columns
 from rowtide_connectors.foreign.awaiting import Awaiting
 from rowtide_connectors.foreign.pages import Page, Pages

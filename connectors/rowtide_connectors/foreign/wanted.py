@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from rowtide.connectors import Column, ConnectorError, Options
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch
 from rowtide.predicates import EVERYTHING, Predicate
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.files import InputFile, column_name
 from rowtide_connectors.following.options import worded
 from rowtide_schemas.errors import suggestion

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.arrays import TIMESTAMP
 from rowtide.catalog import Table
 from rowtide.catalog.connectors import Connector
@@ -21,6 +20,7 @@ from rowtide.publishing.outgoing import Outgoing
 from rowtide.publishing.rows import ROWS_PER_BATCH
 from rowtide.session import Session
 from rowtide.suspense import entries
+from rowtide.tuples import headers
 from rowtide_connectors.mirror.copies import Copy
 from rowtide_connectors.mirror.parcels import TUPLES, joined
 

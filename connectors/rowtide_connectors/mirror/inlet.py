@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.arrays import keep
 from rowtide.catalog import Table
 from rowtide.catalog.connectors import Connector
@@ -24,6 +23,7 @@ from rowtide.latest.winners import locations_of
 from rowtide.log import Records, Writer
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.session import Session
+from rowtide.tuples import headers
 from rowtide_connectors.mirror import claims, peers
 from rowtide_connectors.mirror.copies import Copies, Copy
 from rowtide_connectors.mirror.encoding import encoded, feed_for

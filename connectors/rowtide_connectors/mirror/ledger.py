@@ -5,8 +5,8 @@ from typing import Any
 
 from rowtide.arrays import binary
 from rowtide.catalog import Table
-from rowtide.changelog import StateChanges, StateEntry
 from rowtide.connectors.progress import dump_position, load_position
+from rowtide.coordination.changelog import StateChanges, StateEntry
 from rowtide.log import Log, Partition, Records, TopicSpec, open_topic
 from rowtide_connectors.mirror.seen import Vector
 

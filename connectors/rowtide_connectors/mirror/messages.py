@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from rowtide.catalog import Table
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.errors import FormatTooNew, InputError
 from rowtide.formats import require_format
 from rowtide.log.leaps import offsets_between

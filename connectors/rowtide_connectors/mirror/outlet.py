@@ -12,9 +12,9 @@ from rowtide.access.access import Access
 from rowtide.access.sight import Sight
 from rowtide.arrays import keep
 from rowtide.catalog import Table
-from rowtide.changelog import Checkpoint, diverged
 from rowtide.clock import micros, now_micros
 from rowtide.connectors.sinking.taken import Taken
+from rowtide.coordination.changelog import Checkpoint, diverged
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError, Forbidden, InputError, PositionLost
 from rowtide.latest.lineage import STAMP_BYTES, born_in, leaving, short_id

@@ -4,7 +4,6 @@ import asyncio
 
 import pyarrow as pa
 
-from rowtide import headers
 from rowtide.arrays import TIMESTAMP
 from rowtide.catalog import Table
 from rowtide.connectors import Changes, Column, Shape
@@ -12,6 +11,7 @@ from rowtide.connectors.sinking.taken import rows_of
 from rowtide.engine import Engine
 from rowtide.latest.lineage import Lineage, leaving
 from rowtide.latest.winners import Winners
+from rowtide.tuples import headers
 from rowtide_connectors.mirror.contest import Conflict, Version, contest
 from rowtide_connectors.mirror.parcels import TUPLES
 from rowtide_connectors.mirror.seen import Vector

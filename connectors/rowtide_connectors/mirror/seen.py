@@ -7,10 +7,10 @@ from typing import TypeAlias
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
-from rowtide import headers
 from rowtide.arrays import binary
 from rowtide.latest.lineage import Lineage, lineages_in
 from rowtide.log import Batch
+from rowtide.tuples import headers
 
 Vector: TypeAlias = dict[str, int]
 """The last offset that has been had from each `Lineage.lane`."""

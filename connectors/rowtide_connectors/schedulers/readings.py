@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtide.arrays import TIMESTAMP, Integers
-from rowtide.inputs import Unreadable
+from rowtide.publishing.inputs import Unreadable
 from rowtide_connectors.following.follower import Lines
 from rowtide_connectors.schedulers.fields import BadRecord
 from rowtide_connectors.schedulers.jobs import COLUMNS

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtide.arrays import Integers
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide_connectors.schedulers.readings import FINGERPRINTED, Reading, fingerprints
 from rowtide_connectors.schedulers.values import ZONE_STEP
 from rowtide_schemas.arrays import Mask, flags, present

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import NonNegativeFloat
 
 from rowtide.connectors import Backlog, Column, Commit, Context, Event, Input, Options, Shape, Source
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_connectors.following.follower import Follower
 from rowtide_connectors.following.listing import listed
 from rowtide_connectors.schedulers.jobs import COLUMNS

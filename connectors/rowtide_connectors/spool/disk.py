@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rowtide.disk import sync
+from rowtide.local.disk import sync
 from rowtide_connectors.spool.pieces import Address, Batch, Piece, batchful
 
 _DRAFT_SECONDS = 86_400

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rowtide.disk import sync
+from rowtide.local.disk import sync
 from rowtide_connectors.storage.store import CHUNK_BYTES, DRAFTS, OWN_FOLDER, Absent, NoRoot, Store
 
 _ABSENCES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}

@@ -13,8 +13,8 @@ from pathlib import Path
 from rowtide.access import tokens
 from rowtide.access.accounts import Accounts
 from rowtide.catalog.journal import Draft, Journal
-from rowtide.disk import sync
 from rowtide.errors import SettingsError
+from rowtide.local.disk import sync
 
 NAME = "admin"
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from rowtide.access import tokens
 from rowtide.backend import Backend, run_script
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, NotFound
 from rowtide.publishing.publisher import begin_publish
 from rowtide.system.definitions import SYSTEM_DATABASE
-from rowtide.tasks import cancel_all
 from rowtide_schemas.table import TableName
 
 _GATHERING_SECONDS = 1

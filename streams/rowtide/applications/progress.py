@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from rowtide.access.access import Access
 from rowtide.catalog import Table
 from rowtide.catalog.applications import Installed
-from rowtide.changelog import StateEntry
+from rowtide.coordination.changelog import StateEntry
 from rowtide.engine import Engine
 from rowtide.log import Log, Partition, Positions
 from rowtide.views.health import NO_WORKER, Trouble, trouble_of_agent

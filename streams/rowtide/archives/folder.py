@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from rowtide.archives.manifest import FORMAT, File
 from rowtide.catalog.archives import PLACE, Archive
-from rowtide.disk import sync
 from rowtide.errors import ArchiveDamaged, ArchiveError, Error, SettingsError
 from rowtide.formats import dump_versioned
+from rowtide.local.disk import sync
 from rowtide.references import resolved
 
 T = TypeVar("T")

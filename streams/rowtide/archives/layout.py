@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.archives import footers
 from rowtide.archives.folder import Folder
 from rowtide.archives.manifest import File, Segment
 from rowtide.arrays import TIMESTAMP, Integers
 from rowtide.catalog import Table
 from rowtide.errors import TableChanged
-from rowtide.tuples import Tuples
+from rowtide.tuples import headers
+from rowtide.tuples.decoding import Tuples
 from rowtide_schemas.compatibility import sources_of
 from rowtide_schemas.resolution import resolve
 from rowtide_schemas.schema import RecordSchema

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from rowtide.catalog.archives import Archive
-from rowtide.changelog import StateChanges
+from rowtide.coordination.changelog import StateChanges
 from rowtide.errors import NotFound, TopicGone
 from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, read_span

@@ -19,9 +19,9 @@ from rowtide.archives.manifest import Chain, File, Manifest, Segment
 from rowtide.arrays import Integers
 from rowtide.catalog import Catalog, Table
 from rowtide.catalog.archives import Archive
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import ArchiveDamaged, PositionLost
 from rowtide.log import Log
-from rowtide.tasks import cancel_all
 from rowtide_schemas.arrays import Mask, flags
 
 T = TypeVar("T")

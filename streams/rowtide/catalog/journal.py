@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from rowtide.arrays import binary
+from rowtide.concurrency.looks import Looks
 from rowtide.errors import PositionLost
 from rowtide.formats import dump_versioned, require_format
 from rowtide.log import Log, Partition, Records, TopicSpec, open_topic, read_span
-from rowtide.looks import Looks
 
 TOPIC = "_rowtide.catalog"
 FORMAT = 1

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rowtide.arrays import Integers, pick
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.schema import Column
 

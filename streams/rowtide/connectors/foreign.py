@@ -9,8 +9,8 @@ import pyarrow as pa
 from rowtide.connectors.events import Changes, Shape
 from rowtide.connectors.protocol import Driver
 from rowtide.errors import ConnectorError
-from rowtide.inputs import InputBatch
 from rowtide.predicates import EVERYTHING, Predicate
+from rowtide.publishing.inputs import InputBatch
 from rowtide_schemas.schema import Column
 
 Given: TypeAlias = pa.RecordBatch | Sequence[Mapping[str, Any]] | InputBatch

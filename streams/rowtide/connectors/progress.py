@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from rowtide.arrays import binary
 from rowtide.catalog.connectors import Connector
-from rowtide.changelog import StateChanges, StateEntry
+from rowtide.coordination.changelog import StateChanges, StateEntry
 from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, Partition, Records, read_span
 

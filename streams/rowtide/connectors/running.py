@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from typing import Generic, TypeVar, cast
 
 from rowtide.catalog.connectors import Connector
+from rowtide.concurrency.own_thread import OwnThread
 from rowtide.connectors.choice import choices_like, is_choice
 from rowtide.connectors.context import Context
 from rowtide.connectors.finding import find
 from rowtide.connectors.protocol import Driver, Plugin, Sink, Source
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError, Error, Outage
-from rowtide.own_thread import OwnThread
 
 P = TypeVar("P", bound=Driver)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rowtide.catalog.connectors import Connector
 from rowtide.connectors.protocol import Backlog
-from rowtide.heartbeats import Heard
+from rowtide.coordination.heartbeats import Heard
 
 PATIENCE_SECONDS = 3
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from rowtide.arrays import binary
 from rowtide.catalog import Table
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.latest.winners import Contender, Winners
 from rowtide.log import Batch, Log, Positions, read_span

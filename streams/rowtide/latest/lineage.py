@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.arrays import Integers, binary, lengths
 from rowtide.log import Batch
+from rowtide.tuples import headers
 from rowtide_schemas.arrays import Mask, flags
 
 STAMP_BYTES = 28

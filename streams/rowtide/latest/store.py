@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from rowtide.cache import CacheFile
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.latest.lineage import STAMP_BYTES
 from rowtide.latest.winners import Contender, Winner, Winners, stamps_from
+from rowtide.local.cache import CacheFile
 
 FILE_NAME = "latest-1.sqlite"
 

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from rowtide.cache import Cache
 from rowtide.catalog import Catalog, Table
-from rowtide.changelog import Checkpoint, StateChanges, diverged
+from rowtide.coordination.changelog import Checkpoint, StateChanges, diverged
 from rowtide.errors import PositionLost
 from rowtide.latest.store import FILE_NAME, LatestStore
 from rowtide.latest.winners import Winners
+from rowtide.local.cache import Cache
 from rowtide.log import Batch, Log, Partition, Positions, Topic, read_span
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 
 _IDLE_STORES = 16
 _RELOADS = 3

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rowtide import headers
 from rowtide.arrays import Integers, binary, keep, lengths, packed, pick, unpacked
-from rowtide.changelog import Checkpoint, StateChanges
+from rowtide.coordination.changelog import Checkpoint, StateChanges
 from rowtide.latest.lineage import STAMP_BYTES, WORD, lineages_in, ranked
 from rowtide.log import Batch, Partition, Records, Topic
-from rowtide.routing import by_key
-from rowtide.tuples import Tuples
+from rowtide.tuples import headers
+from rowtide.tuples.decoding import Tuples
+from rowtide.tuples.routing import by_key
 from rowtide_schemas.arrays import Mask, flags, numbers, present, spans
 from rowtide_schemas.keys import encode_keys
 

@@ -10,7 +10,9 @@ from rowtide.archives.needs import archives_of, usable_archives
 from rowtide.arrays import keep
 from rowtide.catalog import Table
 from rowtide.catalog.archives import Archive
+from rowtide.concurrency.tasks import all_of
 from rowtide.errors import LimitExceeded, LogError, MissingSource, QueryError
+from rowtide.local.spool import Spool
 from rowtide.mediation.equivalence import Equivalent
 from rowtide.mediation.granted import within_grants
 from rowtide.mediation.mediator import Mediator
@@ -18,13 +20,11 @@ from rowtide.mediation.offers import Unsuitable
 from rowtide.mediation.suppliers import BadRow
 from rowtide.mediation.supply import Supply
 from rowtide.mediation.views import Standing, ViewCopies, is_plain
-from rowtide.spool import Spool
 from rowtide.sql.dialect import Statement
 from rowtide.sql.needs import Need, need_of
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Plan, Scan
 from rowtide.system.tables import SystemTable
-from rowtide.tasks import all_of
 from rowtide.tolerance import Tolerance, shown_seconds
 
 _MOST_NAMED = 10

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowtide.arrays import keep
-from rowtide.spool import Spool
+from rowtide.local.spool import Spool
 from rowtide.sql.dialect import quote
 from rowtide.sql.duck import Duck, Input
 from rowtide_schemas.table import TableDefinition

@@ -13,11 +13,11 @@ from rowtide.catalog import Table
 from rowtide.catalog.producers import Producer
 from rowtide.connectors.foreign import Given, Request
 from rowtide.errors import Error, QueryError
-from rowtide.inputs import InputBatch
 from rowtide.mediation.links import Link
 from rowtide.mediation.roster import Member
 from rowtide.predicates import Predicate
 from rowtide.predicates.matching import matching
+from rowtide.publishing.inputs import InputBatch
 from rowtide.sql.conditions import Condition, columns_named, verdict
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.duck import Duck

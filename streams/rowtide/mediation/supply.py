@@ -10,16 +10,16 @@ from functools import partial
 import pyarrow as pa
 
 from rowtide.catalog.producers import Producer
+from rowtide.concurrency.tasks import all_of
 from rowtide.errors import CacheError, LimitExceeded
+from rowtide.local.spool import Spool
 from rowtide.mediation.mediator import Mediator
 from rowtide.mediation.merging import deciding_columns, winners
 from rowtide.mediation.offers import Decision, Offer, Unsuitable, require_fresh
 from rowtide.mediation.roster import Member, Roster
 from rowtide.mediation.suppliers import Unanswered
 from rowtide.settings import shown_size
-from rowtide.spool import Spool
 from rowtide.sql.needs import Need
-from rowtide.tasks import all_of
 from rowtide.tolerance import shown_seconds
 
 _ASKED_AT_ONCE = 32

@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple, TypeAlias
 from rowtide.access.access import Access
 from rowtide.access.accounts import Accounts
 from rowtide.catalog.metrics import Metric
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import Error, Forbidden
 from rowtide.metrics.series import BadRows, Family, TooManySeries, families_of
 from rowtide.queries.one_time import OneTimeQueries
 from rowtide.sql.dialect import parse_one
 from rowtide.survey.recent import Recent
-from rowtide.tasks import cancel_all
 
 PATIENCE_SECONDS = 8.0
 """Within Prometheus's default timeout."""

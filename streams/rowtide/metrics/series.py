@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rowtide.catalog.metrics import Metric
 from rowtide.errors import QueryError
-from rowtide.output import to_python
+from rowtide.output.forms import to_python
 
 _LONGEST_LABEL = 1024
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -14,6 +14,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Literal
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import AlreadyExists, Error, Fenced, LogUnavailable, TopicGone
 from rowtide.log import Records, Writer
@@ -21,7 +22,6 @@ from rowtide.publishing.contention import Contention
 from rowtide.publishing.idempotency import Idempotency
 from rowtide.publishing.leases import Leases, Receipt
 from rowtide.publishing.receipts import FILE_NAME, Note, Receipts
-from rowtide.tasks import cancel_all
 
 _GROUP_BYTES = 32 * 1024 * 1024
 _GROUP_SIZE = 2000

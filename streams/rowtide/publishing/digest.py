@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 
 
 class Digest:

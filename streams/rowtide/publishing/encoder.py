@@ -14,14 +14,14 @@ from rowtide.access.sight import narrowed
 from rowtide.arrays import Integers, keep, lengths
 from rowtide.clock import now_micros
 from rowtide.errors import Refusal
-from rowtide.inputs import InputBatch, Unreadable
+from rowtide.output.spelling import plain_json
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide.publishing.outgoing import Outgoing
-from rowtide.rules import Rules, event_times
-from rowtide.spelling import plain_json
 from rowtide.sql.conditions import Condition, failures
 from rowtide.sql.dialect import parse_one, with_user
 from rowtide.sql.duck import Duck
 from rowtide.suspense.entries import id_of
+from rowtide.tuples.rules import Rules, event_times
 from rowtide_schemas import codec
 from rowtide_schemas.conform import conform
 from rowtide_schemas.errors import Fault

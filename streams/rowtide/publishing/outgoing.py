@@ -6,12 +6,12 @@ from typing import Self
 
 import pyarrow as pa
 
-from rowtide import headers
 from rowtide.arrays import Integers, keep, lengths
 from rowtide.catalog import Table
 from rowtide.log import Partition, Records
-from rowtide.routing import by_key
 from rowtide.suspense import entries
+from rowtide.tuples import headers
+from rowtide.tuples.routing import by_key
 from rowtide_schemas.arrays import flags
 
 _SCHEMA = pa.schema({"key": pa.binary(), "value": pa.binary(), "time": pa.int64(), "suspended": pa.bool_()})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rowtide.arrays import Integers
 from rowtide.errors import RowsForbidden
-from rowtide.inputs import InputBatch
+from rowtide.publishing.inputs import InputBatch
 
 
 class Places:

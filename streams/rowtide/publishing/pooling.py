@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rowtide.inputs import InputBatch
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.publishing.encoder import Encoded, Encoder
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.outgoing import Outgoing
-from rowtide.tasks import cancel_all
 
 _FEW_ROWS = 64
 _GROUP_ROWS = 500

@@ -9,7 +9,6 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from rowtide.announcer import Announcer
 from rowtide.backend import Backend
 from rowtide.errors import (
     Error,
@@ -20,9 +19,10 @@ from rowtide.errors import (
     RowsForbidden,
     TableChanged,
 )
-from rowtide.inputs import InputBatch
 from rowtide.mediation.on_demand.messages import printable
-from rowtide.producer_registry import Badge
+from rowtide.producers.announcer import Announcer
+from rowtide.producers.registry import Badge
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.publication import OnError
 from rowtide.publishing.publisher import begin
 from rowtide.publishing.rows import as_dict, input_batches

@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rowtide.errors import Error, PublishIncomplete, PublishRefused, Refusal, RowsForbidden
-from rowtide.inputs import InputBatch
+from rowtide.local.spool import Spool
 from rowtide.publishing.digest import Digest
 from rowtide.publishing.encoder import Encoded, Encoder, row_json
 from rowtide.publishing.idempotency import Idempotency
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.publishing.places import Places
 from rowtide.publishing.pooling import Pool
 from rowtide.publishing.rows import ROWS_PER_BATCH, input_batches
 from rowtide.publishing.targets import Target
-from rowtide.spool import Spool
 from rowtide.suspense import entries
 
 ATOMIC_BYTES = 32 * 1024 * 1024

@@ -10,10 +10,10 @@ from sqlglot import exp
 
 from rowtide.backend import Backend, Options
 from rowtide.errors import AlreadyExists, InputError, NotFound, QueryError
-from rowtide.inputs import InputBatch
 from rowtide.publishing.digest import Digest
 from rowtide.publishing.encoder import Author, Encoder
 from rowtide.publishing.idempotency import Idempotency
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.publication import OnError, Publication, Published, Suspender
 from rowtide.publishing.targets import Target
 from rowtide.sql.conditions import Condition, condition_columns

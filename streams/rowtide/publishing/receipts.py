@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rowtide.arrays import binary
-from rowtide.cache import CacheFile
-from rowtide.changelog import Checkpoint, diverged
+from rowtide.coordination.changelog import Checkpoint, diverged
 from rowtide.formats import dump_versioned, load_versioned
+from rowtide.local.cache import CacheFile
 from rowtide.log import Batch, Log, Partition, Records, TopicSpec, open_topic, read_span
 
 FILE_NAME = "receipts-1.sqlite"

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from rowtide.arrays import slices
 from rowtide.errors import InputError
-from rowtide.inputs import InputBatch, RowSource, Unreadable
+from rowtide.publishing.inputs import InputBatch, RowSource, Unreadable
 from rowtide_schemas.schema import RecordSchema
 
 ROWS_PER_BATCH = 2000

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rowtide.capacity import QUERY_PROCESSES
 from rowtide.engine import Engine
-from rowtide.output import result_schema
+from rowtide.output.forms import result_schema
 from rowtide.queries.feeds import Feed
 from rowtide.queries.turns import Turns
 from rowtide.queries.visibility import record_schema

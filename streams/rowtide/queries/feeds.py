@@ -7,7 +7,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from rowtide.tasks import cancel_all
+from rowtide.concurrency.tasks import cancel_all
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 """A table crosses between threads once, however many batches it has."""

@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from rowtide.catalog import Table
 from rowtide.latest.winners import Winner, Winners
-from rowtide.output import Row, relabel, result_schema
+from rowtide.output.forms import Row, relabel, result_schema
 from rowtide.queries.visibility import PSEUDO_TYPES, Horizon, latest_rows
 from rowtide.results import Result
 from rowtide.sql.lookups import Picks
 from rowtide.sql.plan import Scan
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 from rowtide_schemas import codec
 
 

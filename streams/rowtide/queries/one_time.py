@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rowtide.access.access import Access
 from rowtide.backend import Options
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, LogError, NotFound, QueryError, TopicGone
 from rowtide.mediation.explaining import explanation
 from rowtide.mediation.inquiry import Inquiry, Route
@@ -24,7 +25,6 @@ from rowtide.results import Result
 from rowtide.sql.dialect import CACHED_SQL_LENGTH, Statement
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import Kind, Plan, plan_query
-from rowtide.tasks import cancel_all
 from rowtide.tolerance import STRICT, Tolerance
 from rowtide.views.freshness import Freshness
 from rowtide.views.health import note_coming_columns

@@ -15,13 +15,13 @@ from rowtide.engine import Engine
 from rowtide.errors import PositionLost
 from rowtide.latest.store import LatestStore
 from rowtide.latest.winners import Winners
+from rowtide.local.spool import Spool
 from rowtide.log import Batch, Positions, read_span
 from rowtide.mediation.inquiry import Route
 from rowtide.mediation.views import Standing
 from rowtide.queries.archived import ArchivedHistory
 from rowtide.queries.feeds import Feed, Source
 from rowtide.queries.visibility import Horizon, latest_rows, scan_schema, visible_rows
-from rowtide.spool import Spool
 from rowtide.sql.needs import Need
 from rowtide.sql.plan import Scan
 from rowtide.suspense.reading import SuspenseSnapshot

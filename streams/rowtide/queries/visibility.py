@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from rowtide import headers
 from rowtide.arrays import TIMESTAMP, Integers, keep
 from rowtide.catalog import Table
 from rowtide.clock import micros, now_micros
@@ -15,7 +14,8 @@ from rowtide.errors import Error, Forbidden
 from rowtide.latest.winners import Winners
 from rowtide.sql.plan import Scan
 from rowtide.suspense.entries import ENTRY
-from rowtide.tuples import TupleReader, Tuples
+from rowtide.tuples import headers
+from rowtide.tuples.decoding import TupleReader, Tuples
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.schema import RecordSchema
 from rowtide_schemas.table import HIDDEN_KEY

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rowtide.mediation.on_demand.messages import Piece, Question
-from rowtide.producer_registry import Badge, Registered, Registration
+from rowtide.producers.registry import Badge, Registered, Registration
 from rowtide.remote.transport import Interrupted, Transport
 
 _SLACK_SECONDS = 5

@@ -6,12 +6,12 @@ import random
 from collections.abc import Mapping
 from typing import Any, Self
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, ServerUnavailable
 from rowtide.remote import frames, media
 from rowtide.remote.transport import Interrupted, Transport
 from rowtide.subscriptions.changes import Changes
 from rowtide.subscriptions.tokens import Token
-from rowtide.tasks import cancel_all
 
 _LEAST_SILENCE_SECONDS = 10
 """Longer than the server leaves between progress marks."""

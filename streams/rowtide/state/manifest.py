@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from rowtide.disk import sync
 from rowtide.errors import Error
 from rowtide.formats import dump_versioned, load_versioned
+from rowtide.local.disk import sync
 from rowtide.state.pages import Page, disk_errors
 from rowtide.state.runs import Run
 from rowtide.state.store import Store, files_of

@@ -8,8 +8,8 @@ from rowtide.access.access import Access
 from rowtide.catalog import Catalog, Table
 from rowtide.catalog.table_subjects import TableSubject
 from rowtide.errors import Forbidden, QueryError
+from rowtide.output.spelling import plain_json
 from rowtide.results import Result
-from rowtide.spelling import plain_json
 from rowtide.sql.dialect import literal, quote, with_clause
 from rowtide.system.definitions import is_system_database
 from rowtide.system.tables import system_tables

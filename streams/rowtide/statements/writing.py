@@ -11,13 +11,13 @@ from sqlglot import exp
 from rowtide.arrays import slices
 from rowtide.clock import micros, now_micros
 from rowtide.errors import QueryError
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.results import Result
-from rowtide.rules import future_faults
 from rowtide.sql.dialect import Statement, clauses_beyond, parse_one, quote
 from rowtide.sql.parameters import NOT_PLAIN, Bindings, plain_value
 from rowtide.sql.source import source
+from rowtide.tuples.rules import future_faults
 from rowtide_schemas.keys import encode_keys
 from rowtide_schemas.table import TableDefinition
 

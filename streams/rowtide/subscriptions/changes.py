@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rowtide.arrays import Integers
 from rowtide.errors import QueryError
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide.subscriptions.tokens import Place, Token
 
 Op = Literal["upsert", "delete", "reset", "snapshot_end"]

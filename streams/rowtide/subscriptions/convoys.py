@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from rowtide.catalog import Table
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.errors import PositionLost, TokenExpired, TopicGone
 from rowtide.latest.earlier import winners_before

@@ -13,7 +13,7 @@ from rowtide.arrays import Integers, pick
 from rowtide.catalog import Table
 from rowtide.latest.winners import Winners
 from rowtide.queries.visibility import decode_winners, with_pseudo_columns
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 from rowtide_schemas.arrays import Mask
 
 

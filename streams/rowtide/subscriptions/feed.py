@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import Protocol
 
 from rowtide.catalog import Table
-from rowtide.changelog import Checkpoint
 from rowtide.clock import micros, now_micros
+from rowtide.concurrency.looks import Looks
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.errors import PositionLost, TopicGone
 from rowtide.latest.store import LatestStore
 from rowtide.latest.winners import Winners
 from rowtide.log import Batch
-from rowtide.looks import Looks
 from rowtide.subscriptions.entries import Entries, View
 from rowtide.subscriptions.index import Index
 from rowtide.subscriptions.parcels import Depot, Holder, Parcel

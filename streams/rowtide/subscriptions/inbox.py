@@ -7,7 +7,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from rowtide.errors import QueryError
-from rowtide.output import Row, to_dicts
+from rowtide.output.forms import Row, to_dicts
 from rowtide.subscriptions.changes import DELETE, OPS, Change, Changes
 from rowtide.subscriptions.tokens import Token
 from rowtide_schemas.arrays import from_list

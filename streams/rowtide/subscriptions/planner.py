@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from rowtide.access.access import Access
 from rowtide.engine import Engine
 from rowtide.errors import QueryError
-from rowtide.spelling import plain_json
+from rowtide.output.spelling import plain_json
 from rowtide.sql.dialect import Statement, Subscribe, parse_one, with_user
 from rowtide.sql.parameters import Bindings
 from rowtide.sql.plan import resolve

@@ -12,13 +12,13 @@ import pyarrow as pa
 from rowtide.archives.reading import Archived
 from rowtide.arrays import Integers
 from rowtide.catalog import Table
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.latest.winners import Contender, Winners
 from rowtide.log import Batch
 from rowtide.subscriptions.entries import Entries, View
 from rowtide.subscriptions.tokens import Place
-from rowtide.tuples import TupleReader, Tuples
+from rowtide.tuples.decoding import TupleReader, Tuples
 
 _OVERHEAD_BYTES = 8192
 _INLINE_BYTES = 32 * 1024

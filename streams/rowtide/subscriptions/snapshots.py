@@ -16,7 +16,7 @@ from rowtide.errors import Error, PositionLost
 from rowtide.latest.earlier import look_back, winners_between
 from rowtide.latest.store import LatestStore
 from rowtide.latest.winners import Winners
-from rowtide.spool import Spool
+from rowtide.local.spool import Spool
 from rowtide.sql.duck import Interrupter
 from rowtide.subscriptions.changes import SNAPSHOT_END, Changes, Matches
 from rowtide.subscriptions.entries import Entries, View

@@ -10,7 +10,7 @@ from sqlglot import exp
 from rowtide.access.access import Access
 from rowtide.arrays import Integers
 from rowtide.errors import QueryError
-from rowtide.output import relabel, result_schema
+from rowtide.output.forms import relabel, result_schema
 from rowtide.queries.visibility import scan_schema
 from rowtide.sql.conditions import changing_part
 from rowtide.sql.dialect import parse_one

@@ -6,8 +6,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.sql.duck import Interrupter
-from rowtide.tasks import cancel_all
 
 T = TypeVar("T")
 

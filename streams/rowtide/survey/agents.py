@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
 from rowtide.catalog.views import Generation, View
-from rowtide.changelog import BEGUN
+from rowtide.coordination.changelog import BEGUN
+from rowtide.coordination.heartbeats import Heard, TaskName
 from rowtide.engine import Engine
 from rowtide.errors import Forbidden, NotFound, TopicGone
-from rowtide.heartbeats import Heard, TaskName
 from rowtide.log import Log, Partition, Positions, Topic
 from rowtide.log.leaps import offsets_between
 from rowtide.survey.ends import known_ends

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from rowtide.catalog.connectors import Connector
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.connectors import status
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Backlog
 from rowtide.connectors.running import running_source
 from rowtide.engine import Engine
 from rowtide.errors import Error
-from rowtide.tasks import cancel_all
 
 _SHARED_SECONDS = 5
 _PATIENCE_SECONDS = 1

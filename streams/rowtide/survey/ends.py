@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import OpenTransaction, TopicGone
 from rowtide.log import Log, Partition, Positions, Topic
-from rowtide.tasks import cancel_all
 
 _PATIENCE_SECONDS = 2
 _SPLIT_AFTER_SECONDS = 0.5

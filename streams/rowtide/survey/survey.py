@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rowtide.access.access import Access
 from rowtide.connectors.protocol import Backlog
 from rowtide.connectors.status import Status, staleness, state_of
+from rowtide.coordination.heartbeats import WORKERS, Heard, TaskName
 from rowtide.engine import Engine
-from rowtide.heartbeats import WORKERS, Heard, TaskName
 from rowtide.survey.agents import Agents, AgentStatus
 from rowtide.survey.backlogs import Backlogs
 from rowtide.survey.ends import known_ends

@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.arrays import TIMESTAMP, binary
 from rowtide.catalog import Table
 from rowtide.catalog.registry import Registry
@@ -23,7 +22,8 @@ from rowtide.clock import now_micros
 from rowtide.errors import NotFound, Refusal, SchemaError
 from rowtide.formats import require_format
 from rowtide.log import Batch, Partition, Records
-from rowtide.tuples import Tuples
+from rowtide.tuples import headers
+from rowtide.tuples.decoding import Tuples
 from rowtide_schemas import codec
 from rowtide_schemas.resolution import resolve
 from rowtide_schemas.schema import RecordSchema

@@ -15,11 +15,11 @@ from rowtide.catalog import Table
 from rowtide.clock import now_micros
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, QueryError
-from rowtide.inputs import InputBatch
+from rowtide.local.spool import Spool
 from rowtide.log import Records, Writer
 from rowtide.publishing.encoder import Author, Encoder
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.outgoing import Outgoing
-from rowtide.spool import Spool
 from rowtide.suspense import entries
 from rowtide.suspense.reading import SuspenseSnapshot
 from rowtide.suspense.returning import give_back

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from rowtide.access.access import Access
 from rowtide.catalog import Table
+from rowtide.local.spool import Spool
 from rowtide.mediation.inquiry import Inquiry
 from rowtide.placement.listing import policies
 from rowtide.results import Result
-from rowtide.spool import Spool
 from rowtide.sql.needs import Need
 from rowtide.statements import archives, connectors, granting, metrics, showing, watching
 from rowtide.statements.accounts import AccountStatements

@@ -14,7 +14,7 @@ from rowtide.catalog.producers import ON_DEMAND, Producer
 from rowtide.connectors.status import state_of
 from rowtide.errors import Forbidden, NotFound
 from rowtide.mediation.caches import CacheStatus
-from rowtide.presence import Present
+from rowtide.producers.presence import Present
 from rowtide.results import Result
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.source import source

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from rowtide.catalog.views import Generation
-from rowtide.changelog import StateEntry
+from rowtide.coordination.changelog import StateEntry
 from rowtide.log import Log
 from rowtide.views.operators.base import DAWN, NEVER
 from rowtide.views.operators.clock import NOTE_KEY, Dial

@@ -12,7 +12,7 @@ from rowtide.errors import SchemaError
 from rowtide.latest.winners import Winners
 from rowtide.queries.visibility import decode_winners, with_pseudo_columns
 from rowtide.sql.plan import PSEUDO_COLUMNS
-from rowtide.tuples import TupleReader, Tuples
+from rowtide.tuples.decoding import TupleReader, Tuples
 from rowtide.views.operators.base import Failure, as_json
 from rowtide.views.operators.sources import Appended, Contended
 from rowtide.views.plan import OFFSET, PARTITION, Plan

@@ -10,10 +10,10 @@ from cachetools import LRUCache
 from rowtide.access.access import Access
 from rowtide.applications.progress import staleness
 from rowtide.catalog import Table
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import NotFound, TopicGone
 from rowtide.log import Positions
-from rowtide.tasks import cancel_all
 from rowtide.views.health import NO_WORKER, Trouble, is_running, trouble_with
 from rowtide.views.progress import Stage, last_look, looks, sources_of, stages
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rowtide.catalog import Catalog, Table
 from rowtide.catalog.views import Generation, View
-from rowtide.changelog import BEGUN
+from rowtide.coordination.changelog import BEGUN
 from rowtide.errors import NotFound
 from rowtide.log import Log, Positions, Topic
 from rowtide.log.leaps import offsets_between

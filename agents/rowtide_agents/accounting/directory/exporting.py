@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from rowtide.errors import ConnectorError, InputError
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.directory.entries import Directory, Layout, name_of
 from rowtide_agents.accounting.directory.names import child_of, folded

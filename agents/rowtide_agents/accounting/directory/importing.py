@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterable, Mapping
 
 from rowtide.errors import InputError
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.directory.entries import Directory, Layout, name_of
 from rowtide_agents.accounting.directory.names import folded

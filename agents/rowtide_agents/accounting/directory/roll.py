@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
-from rowtide.output import Row
+from rowtide.output.forms import Row
 from rowtide_agents.accounting.centre import Centre
 from rowtide_agents.accounting.tables import NAME
 

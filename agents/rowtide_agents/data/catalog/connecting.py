@@ -10,8 +10,8 @@ from typing import Any, cast
 
 import sqlalchemy as sa
 
-from rowtide.disk import create_sqlite, is_on_a_network, sync
 from rowtide.errors import Error, SettingsError
+from rowtide.local.disk import create_sqlite, is_on_a_network, sync
 from rowtide_agents.data.catalog.turns import WAIT_SECONDS, Turns
 
 _SQLITE_SETTINGS = """

@@ -14,11 +14,11 @@ from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import AlreadyExists, Error, InputError, LimitExceeded
 from rowtide.remote import media
 from rowtide.remote.bridge import Bridge
 from rowtide.session import Session
-from rowtide.tasks import cancel_all
 from rowtide_agents.data import wire
 from rowtide_agents.data.catalog.rows import File
 from rowtide_agents.data.checksums import digest_of

@@ -7,7 +7,6 @@ from hashlib import blake2b
 import numpy as np
 import pyarrow as pa
 
-from rowtide import headers
 from rowtide.arrays import TIMESTAMP
 from rowtide.catalog import Catalog, Table
 from rowtide.catalog.connectors import Connector
@@ -19,6 +18,7 @@ from rowtide.engine import Engine
 from rowtide.latest.winners import Contender, Winners, renewed
 from rowtide.log import Batch, Records
 from rowtide.suspense import entries
+from rowtide.tuples import headers
 
 
 def write_what_fits(sink: Sink, changes: Changes[pa.RecordBatch]) -> dict[int, str]:

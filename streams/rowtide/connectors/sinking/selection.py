@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
-from rowtide import headers
 from rowtide.access.access import Access
 from rowtide.arrays import Integers, pick
 from rowtide.clock import micros
@@ -24,6 +23,7 @@ from rowtide.sql.plan import Scan, plan_query
 from rowtide.sql.source import describe
 from rowtide.subscriptions.constants import EXTRA
 from rowtide.subscriptions.outline import NeedsState, outline, shown_columns
+from rowtide.tuples import headers
 from rowtide.views.types import storable
 from rowtide_schemas import arrays
 from rowtide_schemas.conform import conform_column

@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowtide import headers
 from rowtide.arrays import Integers
 from rowtide.catalog.connectors import Connector
-from rowtide.changelog import Checkpoint
 from rowtide.connectors.marks import has_one_order
 from rowtide.connectors.sinking.place import Place
 from rowtide.connectors.sinking.refusals import returned
 from rowtide.connectors.sinking.selection import Selection
 from rowtide.connectors.sinking.taken import Taken
 from rowtide.connectors.sinking.transactions import OpenTransactions
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError
 from rowtide.latest.winners import Winners
 from rowtide.log import Batch, Partition, Positions
 from rowtide.log.leaps import any_lost, rewound
-from rowtide.tuples import Tuples
+from rowtide.tuples import headers
+from rowtide.tuples.decoding import Tuples
 from rowtide_schemas.arrays import Mask, present
 
 _POLL_SECONDS = 0.2

@@ -11,8 +11,8 @@ from rowtide.archives.reading import Archived
 from rowtide.arrays import Integers, pick
 from rowtide.catalog import Table
 from rowtide.latest.winners import Winners, stamps_at, stamps_of
-from rowtide.rules import event_times
-from rowtide.tuples import TupleReader, Tuples
+from rowtide.tuples.decoding import TupleReader, Tuples
+from rowtide.tuples.rules import event_times
 from rowtide_schemas import codec
 from rowtide_schemas.arrays import Mask, present, scatter
 from rowtide_schemas.keys import decode_keys, encode_keys

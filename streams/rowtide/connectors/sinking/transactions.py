@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rowtide import headers
 from rowtide.connectors.marks import MORE
 from rowtide.connectors.progress import Progress
 from rowtide.engine import Engine
 from rowtide.errors import TopicGone
 from rowtide.log import Batch, Partition, Positions
+from rowtide.tuples import headers
 
 STALL_SECONDS = 5.0
 """A target's transaction holds locks, so it is not left open for a source that has stopped halfway."""

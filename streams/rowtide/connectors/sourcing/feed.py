@@ -23,8 +23,8 @@ from rowtide.connectors.sourcing.tables import Layout
 from rowtide.connectors.sourcing.typed import Given, Typed, renamed, with_kept_values
 from rowtide.engine import Engine
 from rowtide.errors import Refusal
-from rowtide.inputs import InputBatch
 from rowtide.publishing.encoder import Author, Encoder
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.outgoing import Outgoing
 from rowtide.sql.conditions import Condition
 from rowtide_schemas.arrays import present, scatter

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from rowtide.catalog import Table
 from rowtide.catalog.connectors import Connector
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.connectors.events import Changes, Commit, Event, Input, Present, Shape, Truncate
 from rowtide.connectors.loops import require_no_loop
 from rowtide.connectors.progress import Progress
@@ -20,7 +21,6 @@ from rowtide.connectors.sourcing.tables import Layout, provide_table, require_di
 from rowtide.engine import Engine
 from rowtide.errors import ConnectorError
 from rowtide.log import Writer
-from rowtide.tasks import cancel_all
 
 _POSITION_ALONE_SECONDS = 1
 """A position may move with no tuples, all the time, as when other tables are written."""

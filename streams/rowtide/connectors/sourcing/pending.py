@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rowtide import headers
 from rowtide.arrays import Integers
 from rowtide.catalog import Table
 from rowtide.connectors.marks import has_one_order, marks
 from rowtide.connectors.progress import Progress
 from rowtide.log import Records
 from rowtide.publishing.outgoing import Outgoing
+from rowtide.tuples import headers
 
 _WORTH_A_COMMIT_BYTES = 4 * 2**20
 _FULL_BYTES = 16 * 2**20

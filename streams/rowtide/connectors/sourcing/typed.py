@@ -10,7 +10,7 @@ import pyarrow as pa
 from rowtide.arrays import Integers, keep
 from rowtide.connectors.events import Changes, Op
 from rowtide.errors import Refusal
-from rowtide.spelling import plain_json
+from rowtide.output.spelling import plain_json
 from rowtide_schemas import arrays
 from rowtide_schemas.arrays import Mask
 from rowtide_schemas.conform import conform

@@ -27,9 +27,9 @@ from rowtide.engine import Engine
 from rowtide.errors import ConnectorError, QueryError
 from rowtide.latest.store import LatestStore
 from rowtide.latest.winners import Winners
+from rowtide.local.spool import Spool
 from rowtide.log import Partition, Records
 from rowtide.results import Result
-from rowtide.spool import Spool
 from rowtide.suspense import entries
 from rowtide.suspense.reading import SuspenseSnapshot
 from rowtide_schemas import arrays

@@ -5,8 +5,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from rowtide.disk import is_on_a_network
 from rowtide.errors import LogError
+from rowtide.local.disk import is_on_a_network
 
 _MARK = "machine-"
 _GROUPS_OWN = stat.S_ISGID | stat.S_IWGRP

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import LogUnavailable, TopicGone
 from rowtide.log.checks import require_number
 from rowtide.log.interface import Partition, Topic
@@ -16,7 +17,6 @@ from rowtide.log.kafka.codes import Code, TryAgain, check
 from rowtide.log.kafka.connections import Connections
 from rowtide.log.kafka.protocol import Metadata
 from rowtide.log.kafka.settings import Address, KafkaSettings
-from rowtide.tasks import cancel_all
 
 T = TypeVar("T")
 

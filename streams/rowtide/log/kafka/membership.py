@@ -11,6 +11,7 @@ from aiokafka.coordinator.protocol import ConsumerProtocol
 from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
 from pydantic import TypeAdapter
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error
 from rowtide.log.assignment import Claim, assign
 from rowtide.log.interface import Partition, Topic
@@ -18,7 +19,6 @@ from rowtide.log.kafka.cluster import GROUP, Cluster, back_off, is_listed
 from rowtide.log.kafka.codes import Code, TryAgain, check
 from rowtide.log.kafka.protocol import by_topic
 from rowtide.log.kafka.settings import Address
-from rowtide.tasks import cancel_all
 
 _SESSION_MS = 8_000
 _REBALANCE_MS = 10_000

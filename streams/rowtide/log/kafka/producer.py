@@ -17,6 +17,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, Fenced, LogError, LogUnavailable
 from rowtide.log.checks import require_number
 from rowtide.log.interface import Partition, Positions, Topic
@@ -25,7 +26,6 @@ from rowtide.log.kafka.codes import Code, TryAgain, check, refusal
 from rowtide.log.kafka.connections import CLIENT_ID, MAX_IDLE_MS, hang_up
 from rowtide.log.kafka.encoding import RecordBatch
 from rowtide.log.kafka.packing import Pack, waves
-from rowtide.tasks import cancel_all
 
 T = TypeVar("T")
 _Encoded = list[tuple[Partition, RecordBatch]]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import PositionLost
 from rowtide.log.interface import Batch, Partition, Positions
 from rowtide.log.kafka.batches import Fetched, KafkaBatch, decode
@@ -16,7 +17,6 @@ from rowtide.log.kafka.codes import Code, check
 from rowtide.log.kafka.protocol import Fetch, by_partition
 from rowtide.log.kafka.settings import Address
 from rowtide.log.progress import Progress
-from rowtide.tasks import cancel_all
 
 _PARTITION_BYTES = 4 * 1024 * 1024
 _FETCH_BYTES = 16 * 1024 * 1024

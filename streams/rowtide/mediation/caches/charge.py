@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rowtide.catalog import Table
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.mediation.caches.options import CacheOptions
 from rowtide.mediation.caches.store import Store
 from rowtide.mediation.caches.writes import Writes
 from rowtide.mediation.offers import Offer, Unsuitable
 from rowtide.mediation.roster import Member
 from rowtide.sql.needs import Need
-from rowtide.tasks import cancel_all
 
 if TYPE_CHECKING:
     from rowtide.mediation.mediator import Mediator

@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from typing import Protocol
 
-from rowtide.looks import Looks
+from rowtide.concurrency.looks import Looks
 from rowtide.mediation.caches.ages import Moment, Stamp
 from rowtide.mediation.caches.charge import Charge, outcome
 from rowtide.mediation.offers import Unsuitable

@@ -4,11 +4,11 @@ import asyncio
 
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.latest.winners import Winners
 from rowtide.log import read_span
 from rowtide.mediation.caches.changes import Feed
 from rowtide.mediation.caches.charge import PATIENCE_SECONDS, Charge, outcome
+from rowtide.tuples import headers
 from rowtide_schemas.arrays import flags, present
 
 

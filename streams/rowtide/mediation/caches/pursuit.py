@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import pyarrow.compute as pc
 
 from rowtide.catalog.connectors import Connector
-from rowtide.changelog import StateChanges
 from rowtide.connectors.progress import Progress
 from rowtide.connectors.protocol import Source
+from rowtide.coordination.changelog import StateChanges
 from rowtide.log import Log, Positions, read_span
 from rowtide.mediation.caches.ages import Stamp
 

@@ -25,7 +25,7 @@ from rowtide.mediation.suppliers import BadRow, Supplier, Unanswered
 from rowtide.queries.visibility import decode_winners
 from rowtide.sql.needs import Need
 from rowtide.suspense.withheld import lacking
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 from rowtide_schemas.arrays import flags, present
 from rowtide_schemas.conform import conform_column
 from rowtide_schemas.keys import encode_keys

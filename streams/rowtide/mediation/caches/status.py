@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rowtide.concurrency.tasks import all_of
 from rowtide.mediation.caches.ages import Moment, Standing
 from rowtide.mediation.caches.charge import Keeper
 from rowtide.mediation.caches.store import Holdings, Store, Total
-from rowtide.tasks import all_of
 
 
 class CacheStatus(NamedTuple):

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from rowtide.catalog.producers import Producer
+from rowtide.coordination.soft_state import SoftState
 from rowtide.engine import Engine
 from rowtide.errors import Error, LogError
-from rowtide.soft_state import SoftState
 
 
 class Writes(SoftState):

@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowtide.inputs import InputBatch
 from rowtide.mediation.on_demand.calling import Raised
 from rowtide.mediation.on_demand.fitting import Fitter, Unfit, packed, require_distinct
 from rowtide.mediation.on_demand.messages import MAX_PIECE_BYTES, Piece, Question
+from rowtide.publishing.inputs import InputBatch
 from rowtide.tolerance import shown_seconds
 
 _GATHERING_SECONDS = 0.1

@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, aclosing
 from contextvars import copy_context
 from typing import Any, TypeAlias
 
+from rowtide.concurrency.own_thread import OwnThread
 from rowtide.errors import Error
-from rowtide.inputs import InputBatch
 from rowtide.mediation.on_demand.request import Request
-from rowtide.own_thread import OwnThread
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.rows import async_input_batches, input_batches
 from rowtide_schemas.schema import RecordSchema
 

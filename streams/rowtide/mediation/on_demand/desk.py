@@ -12,12 +12,12 @@ from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.engine import Engine
 from rowtide.errors import LogUnavailable
 from rowtide.mediation.on_demand.messages import LONGEST_SECONDS, Question
 from rowtide.mediation.on_demand.topics import Topics, parse
-from rowtide.presence import Instance
-from rowtide.tasks import cancel_all
+from rowtide.producers.presence import Instance
 
 _ANY_PRODUCER = ""
 

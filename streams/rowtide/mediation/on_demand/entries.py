@@ -14,7 +14,7 @@ from rowtide.errors import AlreadyExists, Forbidden, NotFound, QueryError
 from rowtide.mediation.defining import checked_predicate
 from rowtide.mediation.granted import rows_of
 from rowtide.predicates.reading import predicate_of
-from rowtide.producer_registry import Registration
+from rowtide.producers.registry import Registration
 from rowtide.publishing.publisher import producer_predicate
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.duck import Duck

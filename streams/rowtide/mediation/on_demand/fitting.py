@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from rowtide.inputs import InputBatch
 from rowtide.mediation.on_demand.messages import MAX_PIECE_BYTES, Misfit, as_stream
 from rowtide.predicates.reading import predicate_of
+from rowtide.publishing.inputs import InputBatch
 from rowtide.publishing.publisher import producer_predicate
 from rowtide.settings import shown_size
 from rowtide.sql.conditions import failures

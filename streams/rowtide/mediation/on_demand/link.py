@@ -10,16 +10,16 @@ from uuid import uuid4
 import pyarrow as pa
 
 from rowtide.catalog.producers import Producer
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.connectors.foreign import Given, Request
 from rowtide.engine import Engine
 from rowtide.errors import Error, Outage
-from rowtide.inputs import InputBatch, Unreadable
 from rowtide.mediation.on_demand.desk import Desk
 from rowtide.mediation.on_demand.messages import MAX_ANSWER_BYTES, Piece, Question
 from rowtide.mediation.on_demand.topics import Topics, parse
 from rowtide.predicates.writing import as_sql
+from rowtide.publishing.inputs import InputBatch, Unreadable
 from rowtide.settings import shown_size
-from rowtide.tasks import cancel_all
 
 _LOOK_AGAIN_SECONDS = 0.5
 """At whether a producer that has yet to finish is still there."""

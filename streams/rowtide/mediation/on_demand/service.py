@@ -6,16 +6,16 @@ import random
 from datetime import timedelta
 from functools import partial
 
-from rowtide.announcer import Announcer
 from rowtide.backend import Backend
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error, Forbidden, NotFound, QueryError, Unauthenticated
 from rowtide.mediation.on_demand.answering import Answer
 from rowtide.mediation.on_demand.calling import Call, Function
 from rowtide.mediation.on_demand.fitting import Fitter
 from rowtide.mediation.on_demand.messages import Question
 from rowtide.mediation.on_demand.request import Request, Where
-from rowtide.producer_registry import LONGEST_POLL_SECONDS, Badge, Registration
-from rowtide.tasks import cancel_all
+from rowtide.producers.announcer import Announcer
+from rowtide.producers.registry import LONGEST_POLL_SECONDS, Badge, Registration
 from rowtide_schemas.durations import parse_duration
 from rowtide_schemas.options import options_of
 from rowtide_schemas.schema import RecordSchema

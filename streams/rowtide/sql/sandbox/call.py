@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from rowtide.errors import Error, NotFound, QueryError
-from rowtide.expansion import MAX_ROW_BYTES, bounded_pieces, expanded_size, row_too_large
+from rowtide.publishing.expansion import MAX_ROW_BYTES, bounded_pieces, expanded_size, row_too_large
 from rowtide.sql.duck import Aborted, Answer, Refused, Stream
 from rowtide.sql.sandbox.allowance import Allowance
 from rowtide.sql.sandbox.process import Child

@@ -7,7 +7,7 @@ import numpy as np
 from rowtide.arrays import binary
 from rowtide.clock import now_micros
 from rowtide.errors import LimitExceeded, QueryError
-from rowtide.output import relabel
+from rowtide.output.forms import relabel
 from rowtide.settings import Limits, shown_size
 from rowtide.sql.duck import Duck, Interrupter
 from rowtide.sql.stoppable import StoppableDuck

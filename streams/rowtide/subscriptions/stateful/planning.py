@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from rowtide.access.access import Access
-from rowtide.output import result_schema
+from rowtide.output.forms import result_schema
 from rowtide.sql.dialect import parse_one
 from rowtide.sql.duck import Duck
 from rowtide.sql.plan import Plan as OneTimePlan

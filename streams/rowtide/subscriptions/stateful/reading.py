@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rowtide.archives.reading import Archived
 from rowtide.arrays import TIMESTAMP
-from rowtide.changelog import Checkpoint
+from rowtide.coordination.changelog import Checkpoint
 from rowtide.engine import Engine
 from rowtide.errors import QueryError
 from rowtide.latest.winners import Winners

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rowtide.errors import LimitExceeded, QueryError
-from rowtide.output import to_dicts
+from rowtide.output.forms import to_dicts
+from rowtide.output.spelling import plain_json
 from rowtide.settings import shown_size
-from rowtide.spelling import plain_json
 from rowtide.sql.dialect import quote
 from rowtide.sql.duck import Duck
 from rowtide.state import State

@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from rowtide.arrays import binary
+from rowtide.concurrency.looks import Looks
+from rowtide.coordination.log_clock import LogClock
 from rowtide.errors import LogError, PositionLost, TopicGone
 from rowtide.formats import dump_versioned, load_versioned
 from rowtide.log import Log, Partition, Records, TopicSpec, read_span
-from rowtide.log_clock import LogClock
-from rowtide.looks import Looks
 
 FORMAT = 1
 

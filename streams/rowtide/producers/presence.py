@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from rowtide.concurrency.looks import Looks
+from rowtide.coordination.log_clock import LogClock
+from rowtide.coordination.soft_state import SoftState
 from rowtide.log import Log
-from rowtide.log_clock import LogClock
-from rowtide.looks import Looks
-from rowtide.soft_state import SoftState
 
 Kind: TypeAlias = Literal["primary", "on-demand"]
 

@@ -15,14 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtide import headers
 from rowtide.arrays import Integers, binary, keep, lengths, pick
 from rowtide.catalog import Catalog, Table
 from rowtide.errors import SchemaError
 from rowtide.log import Batch
 from rowtide.log.interface import UNPACKED_BATCH_BYTES, UNREAD_BATCH
-from rowtide.rules import Rules, event_times, future_faults
 from rowtide.sql.duck import Duck
+from rowtide.tuples import headers
+from rowtide.tuples.rules import Rules, event_times, future_faults
 from rowtide_schemas import codec
 from rowtide_schemas.arrays import Mask, flags, present
 from rowtide_schemas.errors import Fault

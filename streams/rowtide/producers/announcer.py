@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rowtide.concurrency.tasks import cancel_all
 from rowtide.errors import Error
-from rowtide.presence import EVERY_SECONDS
-from rowtide.producer_registry import MOST_BADGES, Badge, ProducerRegistry
-from rowtide.tasks import cancel_all
+from rowtide.producers.presence import EVERY_SECONDS
+from rowtide.producers.registry import MOST_BADGES, Badge, ProducerRegistry
 
 _GATHERING_SECONDS = 0.05
 _ATTEMPT_SECONDS = 10

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from rowtide.arrays import TIMESTAMP
-from rowtide.output import to_python
-from rowtide.spelling import plain_json
+from rowtide.output.forms import to_python
+from rowtide.output.spelling import plain_json
 from rowtide_schemas.arrays import numbers
 
 # As ASCII, since some clients take more of Unicode's characters for line ends than the standard does.

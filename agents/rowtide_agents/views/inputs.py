@@ -13,7 +13,7 @@ from rowtide.errors import Fenced
 from rowtide.latest.winners import Winners
 from rowtide.log import Partition
 from rowtide.sql.plan import PSEUDO_COLUMNS
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
 from rowtide.views.dataflow import Arrival
 from rowtide.views.feeding import Feeder
 from rowtide.views.operators.base import Failure

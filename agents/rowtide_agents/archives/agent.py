@@ -18,8 +18,8 @@ from rowtide.errors import ArchiveDamaged, Fenced
 from rowtide.log import Partition, Positions
 from rowtide.sql.conditions import Condition, satisfied
 from rowtide.state import State
-from rowtide.tuples import Tuples
-from rowtide_agents.archive_merging import SEGMENT_BYTES, next_merge
+from rowtide.tuples.decoding import Tuples
+from rowtide_agents.archives.merging import SEGMENT_BYTES, next_merge
 from rowtide_agents.steps import Delivery
 from rowtide_schemas.arrays import Mask
 

@@ -10,8 +10,8 @@ from rowtide.catalog import Table
 from rowtide.errors import Forbidden, NotFound
 from rowtide.mediation.on_demand import entries
 from rowtide.mediation.on_demand.messages import Piece, Question, printable
-from rowtide.presence import Instance, Present
-from rowtide.producer_registry import Badge, Registered, Registration
+from rowtide.producers.presence import Instance, Present
+from rowtide.producers.registry import Badge, Registered, Registration
 from rowtide_schemas.table import TableName
 
 if TYPE_CHECKING:

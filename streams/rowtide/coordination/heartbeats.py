@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from rowtide.coordination.log_clock import LogClock
+from rowtide.coordination.soft_state import SoftState
 from rowtide.log import Log
-from rowtide.log_clock import LogClock
-from rowtide.soft_state import SoftState
 
 EVERY_SECONDS = 5
 """How often a worker speaks for its tasks when nothing has happened to them."""

@@ -11,8 +11,8 @@ from itertools import count
 from pathlib import Path
 
 from rowtide.catalog import Catalog
-from rowtide.disk import create_sqlite, is_on_a_network
 from rowtide.errors import CacheError
+from rowtide.local.disk import create_sqlite, is_on_a_network
 from rowtide.log import Log
 
 _LOCK_WAIT_SECONDS = 120

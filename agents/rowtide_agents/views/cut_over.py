@@ -16,8 +16,8 @@ from rowtide.errors import TopicGone
 from rowtide.latest.store import LatestStore
 from rowtide.log import Records, Writer, read_span
 from rowtide.queries.visibility import decode_winners
-from rowtide.routing import by_key
 from rowtide.state import Entries, State, scratch_state
+from rowtide.tuples.routing import by_key
 from rowtide.views.closing import Closer, Notes, closed_before
 from rowtide.views.progress import looks, stages
 from rowtide_schemas import codec

@@ -10,18 +10,18 @@ from rowtide.catalog.views import Generation, View
 from rowtide.engine import Engine
 from rowtide.errors import Fenced
 from rowtide.log import Partition, Records, Topic
-from rowtide.routing import by_key
 from rowtide.settings import Limits
 from rowtide.state import State
 from rowtide.suspense import entries
-from rowtide.tuples import TupleReader
+from rowtide.tuples.decoding import TupleReader
+from rowtide.tuples.routing import by_key
 from rowtide.views.dataflow import Dataflow
 from rowtide.views.encoding import ResultEncoder
 from rowtide.views.operators.base import Failure
 from rowtide.views.plan import Plan
 from rowtide.views.progress import sources_of, topics_read
 from rowtide_agents.steps import Moment
-from rowtide_agents.view_input import ViewInput
+from rowtide_agents.views.inputs import ViewInput
 
 _TICK_SECONDS = 1.0
 _SHORTEST_TICK_SECONDS = 0.1

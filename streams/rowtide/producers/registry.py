@@ -6,7 +6,7 @@ from typing import Annotated, Protocol
 from pydantic import BaseModel, Field
 
 from rowtide.mediation.on_demand.messages import LONGEST_SECONDS, Id, Piece, Question
-from rowtide.presence import Kind
+from rowtide.producers.presence import Kind
 
 MOST_BADGES = 500
 """In one announcement."""

@@ -1,0 +1,1 @@
+"""What a process keeps on its own machine's disk."""

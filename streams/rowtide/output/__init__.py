@@ -1,0 +1,1 @@
+"""The forms in which answers leave: Arrow, dicts, pandas and JSON."""

@@ -1,0 +1,1 @@
+"""Which producers are running, and how they say so."""
