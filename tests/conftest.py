@@ -57,6 +57,7 @@ LONGEST_FILES = [
     "sandbox/test_limits.py",
     "subscriptions/test_faults.py",
     "subscriptions/test_sharing.py",
+    "test_tasks.py",
     "test_docs.py",
 ]
 """These start first, so that the processes end together."""

@@ -23,6 +23,8 @@ from tests.cli.commands import InProcess, Rowtide
 from tests.manual import PAGES, PROJECT, examples, output_of, page
 from tests.support import require
 
+SOURCE = ("agents", "app", "connectors", "schemas", "streams")
+
 
 def test_the_readme_prints_what_it_says(tmp_path):
     code = examples("README", "python")
@@ -132,8 +134,7 @@ def test_the_references_are_the_codes():
 
 
 def test_every_variable_and_table_option_is_in_a_reference():
-    folders = ("agents", "app", "connectors", "schemas", "streams")
-    source = "".join(path.read_text() for folder in folders for path in (PROJECT / folder).rglob("*.py"))
+    source = "".join(path.read_text() for folder in SOURCE for path in (PROJECT / folder).rglob("*.py"))
     variables = set(re.findall(r"ROWTIDE_[A-Z_]*[A-Z]\b", source))
     assert "ROWTIDE_PLUGINS" in variables
     assert variables - set(re.findall(r"ROWTIDE_[A-Z_]+", page("settings") + page("cli"))) == set()
@@ -171,3 +172,10 @@ def test_links_lead_somewhere(path):
             heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", text, re.MULTILINE)
         ]
         assert not anchor or anchor in headings
+
+
+def test_the_architecture_page_names_files_that_exist():
+    files = "\n".join(str(path) for folder in (*SOURCE, "tests") for path in (PROJECT / folder).rglob("*.py"))
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", page("architecture"))
+    assert len(named) > 50
+    assert [name for name in named if f"/{name}" not in files] == []
