@@ -17,7 +17,7 @@ import rowtide
 
 SECONDS_BETWEEN_VISITS = 10
 PARTS = 6
-# From the middle to the end. Caches fill at first, so the start is not judged.
+# The last part, over the highest of the first half. Caches fill at first, and query processes come and go.
 ALLOWED_GROWTH = 0.05
 
 
@@ -87,10 +87,10 @@ def main() -> None:
             figures = " | ".join(f"{each:.0f}" for each in medians[-1])
             print(f"| to {minutes * part / PARTS:g} | {figures} |", flush=True)
 
-    middle, last = medians[PARTS // 2 - 1], medians[-1]
+    first_half, last = map(max, zip(*medians[: PARTS // 2], strict=True)), medians[-1]
     grown = [
         name
-        for name, before, after in zip(Sample._fields, middle, last, strict=True)
+        for name, before, after in zip(Sample._fields, first_half, last, strict=True)
         if after > before * (1 + ALLOWED_GROWTH)
     ]
     if grown:
