@@ -1,6 +1,7 @@
 """A little of `make chaos`: brief faults of each kind on one log or the other, with one broker for three."""
 
 import math
+import re
 import sys
 
 import pytest
@@ -40,6 +41,6 @@ async def test_faults_lose_and_repeat_nothing(request, tmp_path, log):
 async def test_the_checker_catches_workers_that_have_no_transactions(tmp_path):
     outcome = await run(Plan("embedded", 1, 30, ["kill-worker"], transactions=False, **BRIEF), tmp_path)
     assert outcome.violations
-    assert [
-        each for each in outcome.violations if not each.startswith(("repeat: odd", "repeat: grouped"))
-    ] == []
+    # A step that is done twice repeats a view's output, or counts its input twice. It harms nothing else.
+    harm = re.compile(r"(repeat|wrong answer): (odd|grouped|newest|joined)\b")
+    assert [each for each in outcome.violations if not harm.match(each)] == []
