@@ -71,7 +71,8 @@ atexit.register(logging.info, "too late to send")
 
 def test_a_daemon_that_outlives_its_parent_is_heard(wrapper, folder):
     program = f"""
-import logging, os, time, rowtide_connectors.logging
+import logging, os, time, warnings, rowtide_connectors.logging
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # Python 3.12 says so of any such fork.
 logging.root.addHandler(rowtide_connectors.logging.Handler({folder!r}))
 parent = os.getpid()
 if os.fork() == 0:

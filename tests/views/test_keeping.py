@@ -217,6 +217,7 @@ async def test_a_failing_view_is_named_and_stops_no_other(db, engine, monkeypatc
 
 async def test_a_step_too_large_for_memory_is_shrunk_and_one_row_too_large_is_named(db, engine, monkeypatch):
     # With this, the memory is enough for 8 tuples' windows, and not for 10.
+    monkeypatch.setenv("ROWTIDE_MAX_QUERY_MEMORY", "4GiB")
     monkeypatch.setattr("rowtide.views.operators.base._COPIES_IN_A_STEP", 20_000)
     counts = "SELECT count(*) AS n FROM hop(ticks, ts, '1s', '1000s')"
     pairs = "SELECT count(*) AS n FROM hop(hop(ticks, ts, '1s', '1000s'), ts, '1s', '1000s')"

@@ -46,7 +46,7 @@ class SQLite(Target):
             raise FileNotFoundError(f"There is no {self._path.parent if may_create else self._path}.")
 
         def connect() -> sqlite3.Connection:
-            self._driver = sqlite3.connect(self._path, LOCK_SECONDS, isolation_level=None)
+            self._driver = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
             if not self._driver.execute("PRAGMA page_count").fetchone()[0]:
                 # Readers and the sink then never wait for each other.
                 self._driver.execute("PRAGMA journal_mode = WAL")

@@ -135,7 +135,7 @@ def of_columns(columns: str, lines: Sequence[str]) -> Layout | None:
     """None if they fit none of the lines. `columns` is as for the --format of sacct."""
     names = re.findall(r"[A-Za-z][\w/]*", KNOWN.get(columns.strip().lower(), columns).rpartition("=")[2])
     for line in lines[:_LINES_TRIED]:
-        signs = Counter(re.findall(r"[^\w\s]+|\t", line[:_LONGEST_SHAPED]))
+        signs = Counter(re.findall(r'[^\w\s"]+|\t', line[:_LONGEST_SHAPED]))
         for delimiter in dict.fromkeys(["|", "\t", ";", ",", *(sign for sign, _ in signs.most_common(5))]):
             is_closed = line.endswith(delimiter) and line.count(delimiter) == len(names)
             if delimiter in line and (layout := Layout(names, delimiter, is_closed)).takes(line):

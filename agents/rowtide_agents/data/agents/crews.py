@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
-from functools import partial
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from rowtide.errors import Error
@@ -24,14 +24,22 @@ _IDLE_SECONDS = 2
 _EXIT_SECONDS = 2
 
 _under_way: set[Future[Any]] = set()
-# Work that has been told to stop gets a moment to take its drafts away.
-atexit.register(lambda: wait(_under_way.copy(), _EXIT_SECONDS))
+
+
+@cache
+def _linger_at_exit() -> None:
+    """Work that has been told to stop gets a moment to take its drafts away.
+
+    It is not registered on import, since multiprocessing clears the exit functions that a child inherits.
+    """
+    atexit.register(lambda: wait(_under_way.copy(), _EXIT_SECONDS))
 
 
 class Crew(Executor):
     """Unlike a `ThreadPoolExecutor`'s, its threads end when idle, and cannot keep a process from ending."""
 
     def __init__(self, name: str, size: int = STREAMS) -> None:
+        _linger_at_exit()
         self._name = name
         self._vacancies = size
         self._idle = 0

@@ -84,7 +84,11 @@ class Connections:
             _claim(self._file)
             self._is_claimed = True
         connection = sqlite3.connect(
-            self._file, WAIT_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=64
+            self._file,
+            timeout=WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=64,
         )
         connection.executescript(_SQLITE_SETTINGS)
         return connection
