@@ -30,10 +30,13 @@ _CONTEXT.set_forkserver_preload(
         "rowtide.log.kafka",
         "rowtide.remote.session",
         "rowtide.subscriptions.stateful.subscriber",
+        "rowtide_agents.accounting.blocking",
         "rowtide_agents.worker",
         "rowtide_app.cli.loading",
         "rowtide_app.cli.running",
         "rowtide_app.http.serving",
+        "rowtide_connectors.databases.postgres",
+        "rowtide_connectors.storage.s3",
     ]
 )
 _REAPING = threading.Lock()

@@ -1,4 +1,4 @@
-"""Follows a page of the manual as its reader would: in a real shell, with the installed command."""
+"""Follows a page of the manual as its reader would: block by block, in a real shell."""
 
 import os
 import re
@@ -8,8 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tests.manual import page
+from tests.stand_in import stand_in
 from tests.support import eventually
 
+INSTALLED = Path(sys.executable).parent
 SERVER = "127.0.0.1:8470"
 
 
@@ -20,8 +22,8 @@ async def walk(name, folder, *, instead=None):
     """
     instead = dict(instead or {})
     found = re.findall(r"^(A moment later:\n\n)?```(\w+)\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
-    shell = _Shell(folder)
     with ExitStack() as stack:
+        shell = _Shell(folder, stack.enter_context(stand_in()))
         for (later, language, code), (_, following, shown) in zip(
             found, [*found[1:], ("",) * 3], strict=True
         ):
@@ -44,11 +46,11 @@ async def walk(name, folder, *, instead=None):
 class _Shell:
     """Variables last from one block to the next."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, programs):
         self._folder, self._variables = folder, folder / ".variables"
         self._variables.touch()
         self._environment = os.environ | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join([programs, str(INSTALLED), os.environ["PATH"]]),
             "XDG_CONFIG_HOME": str(folder / ".config"),
             "XDG_STATE_HOME": str(folder / ".state"),
         }
@@ -68,7 +70,7 @@ class _Shell:
     async def serve(self, stack):
         log = self._folder / ".server-log"
         server = stack.enter_context(
-            self._start("exec rowtide serve --port 0", stderr=stack.enter_context(log.open("w")))
+            self._start(f"exec {INSTALLED}/rowtide serve --port 0", stderr=stack.enter_context(log.open("w")))
         )
         stack.callback(server.terminate)
         serving = await eventually(
