@@ -20,7 +20,7 @@ from rowtide_app.cli import data
 from rowtide_schemas.table import TableOptions
 from tests import references
 from tests.cli.commands import InProcess, Rowtide
-from tests.manual import PAGES, PROJECT, examples, output_of, page
+from tests.manual import PAGES, PROJECT, blocks, examples, output_of, page
 from tests.support import require
 
 SOURCE = ("agents", "app", "connectors", "schemas", "streams")
@@ -90,7 +90,7 @@ def test_the_data_page_prints_what_it_says(tmp_path, monkeypatch):
             output = command(*shlex.split(Template(found[2]).substitute(variables))).stdout
             variables[found[1]] = output.strip()
             printed += output
-    shown = re.findall(r"^```text\n(.*?)^```", page("keep-copies"), re.DOTALL | re.MULTILINE)
+    shown = blocks("keep-copies", "text")
     assert len(shown) == 3
     assert [each for each in shown if each not in printed] == [], printed
 
